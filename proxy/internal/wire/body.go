@@ -1,0 +1,106 @@
+package wire
+
+import (
+	"encoding/json"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	cbor "k8s.io/apimachinery/pkg/runtime/serializer/cbor/direct"
+	"k8s.io/apimachinery/pkg/types"
+	strictcase "k8s.io/apimachinery/pkg/util/json"
+	"sigs.k8s.io/yaml"
+)
+
+// Normalize turns a request's body into JSON, unless it is protobuf, and returns the Content-Type to send it with.
+func Normalize(contentType string, body []byte) (string, []byte, error) {
+	var err error
+	switch mediaType(contentType) {
+	case "":
+		contentType = jsonType
+	case "application/yaml":
+		contentType = jsonType
+		body, err = yaml.YAMLToJSON(body)
+	case string(types.ApplyYAMLPatchType):
+		body, err = yaml.YAMLToJSON(body)
+	case "application/cbor":
+		contentType = jsonType
+		body, err = cborToJSON(body)
+	case string(types.ApplyCBORPatchType):
+		contentType = string(types.ApplyYAMLPatchType)
+		body, err = cborToJSON(body)
+	}
+	return contentType, body, err
+}
+
+func cborToJSON(body []byte) ([]byte, error) {
+	var value any
+	if err := cbor.Unmarshal(body, &value); err != nil {
+		return nil, err
+	}
+	return json.Marshal(value)
+}
+
+// Meta is how a request's body names its object.
+type Meta struct {
+	Name         string `json:"name"`
+	GenerateName string `json:"generateName"`
+	Namespace    string `json:"namespace"`
+}
+
+// ObjectMeta reads the names in a request's body, in any encoding that the apiserver takes. Unlike the stream
+// filter it reads to the end, since a caller may repeat a key and the apiserver then believes the last.
+func ObjectMeta(contentType string, body []byte) (Meta, error) {
+	var object struct {
+		Metadata Meta `json:"metadata"`
+	}
+	err := decode(contentType, body, &object, func(raw []byte) error {
+		var partial metav1.PartialObjectMetadata
+		err := partial.Unmarshal(raw)
+		object.Metadata = Meta{Name: partial.Name, GenerateName: partial.GenerateName, Namespace: partial.Namespace}
+		return err
+	})
+	return object.Metadata, err
+}
+
+// DeleteIsDryRun reports whether the DeleteOptions in a request's body ask for a dry run.
+func DeleteIsDryRun(contentType string, body []byte) bool {
+	var options metav1.DeleteOptions
+	return decode(contentType, body, &options, options.Unmarshal) == nil && len(options.DryRun) > 0
+}
+
+// EvictionIsDryRun reports whether the Eviction in a request's body asks for a dry run.
+func EvictionIsDryRun(contentType string, body []byte) bool {
+	const evictionOptions = 2
+	var eviction struct {
+		Options metav1.DeleteOptions `json:"deleteOptions"`
+	}
+	err := decode(contentType, body, &eviction, func(raw []byte) error {
+		options, err := field(raw, evictionOptions)
+		if err != nil {
+			return err
+		}
+		return eviction.Options.Unmarshal(options)
+	})
+	return err == nil && len(eviction.Options.DryRun) > 0
+}
+
+// decode reads a body into target, or hands the object's own message to fromProto.
+func decode[T any](contentType string, body []byte, target *T, fromProto func([]byte) error) error {
+	contentType, body, err := Normalize(contentType, body)
+	if err != nil {
+		return err
+	}
+	switch mediaType(contentType) {
+	case jsonType, string(types.ApplyYAMLPatchType):
+		return strictcase.Unmarshal(body, target)
+	case protobufType:
+		if body, err = envelope(body); err != nil {
+			return err
+		}
+		if body, err = field(body, unknownRaw); err != nil {
+			return err
+		}
+		return fromProto(body)
+	}
+	return fmt.Errorf("the encoding %q is unknown", contentType)
+}
