@@ -37,6 +37,8 @@ type Info struct {
 	DryRun bool
 	// Lock is set for requests on the operator's leader-election lock.
 	Lock bool
+	// InDoubt is set once a write has been sent and no answer has come, so that it may still take effect.
+	InDoubt bool
 }
 
 var factory = apirequest.RequestInfoFactory{

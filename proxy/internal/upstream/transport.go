@@ -1,0 +1,71 @@
+package upstream
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net"
+	"net/http"
+	"time"
+)
+
+const connectTimeout = 10 * time.Second
+
+// Options say how to reach the apiserver.
+type Options struct {
+	// Address is the host:port that the apiserver's certificate must name.
+	Address string
+	// Dial connects to it.
+	Dial func(context.Context, *net.Dialer) (net.Conn, error)
+	// Roots is called for each new connection, so the cluster's CA can change.
+	Roots func() (*x509.CertPool, error)
+}
+
+// unreachable is a failure to connect: the apiserver has seen nothing of the request.
+type unreachable struct{ error }
+
+func (u unreachable) Unwrap() error { return u.error }
+
+// newTransport speaks HTTP/1.1 only. On one hop that is cheaper than HTTP/2, it carries SPDY and WebSocket
+// upgrades, and a watch whose reader stalls is held back by TCP rather than buffered here.
+func newTransport(opts Options) *http.Transport {
+	return &http.Transport{
+		DialTLSContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			conn, err := connect(ctx, opts)
+			if err != nil {
+				return nil, unreachable{err}
+			}
+			return conn, nil
+		},
+		DisableCompression:  true,
+		MaxIdleConnsPerHost: 64,
+		IdleConnTimeout:     time.Minute, // The apiserver's is 90 s; closing first avoids a race with it.
+	}
+}
+
+func connect(ctx context.Context, opts Options) (net.Conn, error) {
+	host, _, err := net.SplitHostPort(opts.Address)
+	if err != nil {
+		return nil, err
+	}
+	roots, err := opts.Roots()
+	if err != nil {
+		return nil, fmt.Errorf("read the cluster's CA: %w", err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	// Keep-alives find a dead peer in 30 s, as HTTP/2 pings would.
+	raw, err := opts.Dial(ctx, &net.Dialer{
+		KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 15 * time.Second, Interval: 5 * time.Second, Count: 3},
+	})
+	if err != nil {
+		return nil, err
+	}
+	conn := tls.Client(raw, &tls.Config{ServerName: host, RootCAs: roots, MinVersion: tls.VersionTLS12})
+	if err := conn.HandshakeContext(ctx); err != nil {
+		_ = raw.Close()
+		return nil, err
+	}
+	return conn, nil
+}
