@@ -1,0 +1,260 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+func init() { register(&ShardingConfig{}, &ShardingConfigList{}) }
+
+// ShardingConfig splits an operator's work among its pods.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:shortName=shardcfg,categories=ctrlmesh
+// +kubebuilder:printcolumn:name="Shards",type=string,JSONPath=`.status.served`,description="Shards that are served, of all"
+// +kubebuilder:printcolumn:name="Pods",type=integer,JSONPath=`.status.pods`
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
+// +kubebuilder:printcolumn:name="Rollout",type=string,JSONPath=`.status.rollout.phase`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Message",type=string,priority=1,JSONPath=`.status.conditions[?(@.type=="Ready")].message`
+// +kubebuilder:validation:XValidation:rule="self.metadata.name.size() <= 63",message="metadata.name must be at most 63 characters"
+type ShardingConfig struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec ShardingConfigSpec `json:"spec"`
+	// +optional
+	Status ShardingConfigStatus `json:"status,omitzero"`
+}
+
+// ShardingConfigList is a list of ShardingConfigs.
+//
+// +kubebuilder:object:root=true
+type ShardingConfigList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []ShardingConfig `json:"items"`
+}
+
+// ShardingConfigSpec says which operator is sharded, and how.
+//
+// +kubebuilder:validation:XValidation:rule="self.root.shards + (has(self.root.canary) ? 1 : 0) + (has(self.limits) ? self.limits.size() : 0) <= 64",message="at most 64 shards in all: root.shards, the canary and limits",fieldPath=".root.shards"
+// +kubebuilder:validation:XValidation:rule="!has(self.rollout) || self.rollout.shards.all(s, s == '*' || (s == 'canary' && has(self.root.canary)) || (s.matches('^(0|[1-9][0-9]?)$') && int(s) < self.root.shards) || (has(self.limits) && self.limits.exists(l, l.name == s)))",message="names a shard that this config does not have",fieldPath=".rollout.shards"
+type ShardingConfigSpec struct {
+	// Selector picks the operator's pods in this namespace.
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="is immutable"
+	// +kubebuilder:validation:XValidation:rule="(has(self.matchLabels) && self.matchLabels.size() > 0) || (has(self.matchExpressions) && self.matchExpressions.size() > 0)",message="must not be empty"
+	Selector metav1.LabelSelector `json:"selector"`
+
+	// LeaderElection names the lock that the operator uses. Each shard gets one of its own.
+	LeaderElection LeaderElection `json:"leaderElection"`
+
+	// Resources lists what is sharded. Everything else passes through.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=32
+	// +listType=atomic
+	Resources []ShardedResources `json:"resources"`
+
+	// Root spreads everything that no dedicated shard takes.
+	Root Root `json:"root"`
+
+	// Limits are dedicated shards. The first match wins, ahead of the canary and the root shards.
+	// +optional
+	// +kubebuilder:validation:MaxItems=63
+	// +listType=map
+	// +listMapKey=name
+	Limits []DedicatedShard `json:"limits,omitempty"`
+
+	// HandoverPolicy says how a pod learns that its share has changed.
+	// +optional
+	// +kubebuilder:default=Restart
+	HandoverPolicy HandoverPolicy `json:"handoverPolicy,omitempty"`
+
+	// LabelPolicy says whether sharded objects get a slot label, which lets the apiserver do the filtering.
+	// +optional
+	// +kubebuilder:default=Managed
+	LabelPolicy LabelPolicy `json:"labelPolicy,omitempty"`
+
+	// Rollout makes a changed pod template reach only the listed shards, one at a time.
+	// +optional
+	Rollout *Rollout `json:"rollout,omitempty"`
+}
+
+// LockType is the kind of object that the operator elects its leader with.
+// +kubebuilder:validation:Enum=Lease;ConfigMap;None
+type LockType string
+
+// The lock types.
+const (
+	LockLease     LockType = "Lease"
+	LockConfigMap LockType = "ConfigMap"
+	LockNone      LockType = "None"
+)
+
+// LeaderElection names the operator's lock.
+//
+// +kubebuilder:validation:XValidation:rule="self.type == 'None' || has(self.name)",message="is required unless type is None",fieldPath=".name"
+// +kubebuilder:validation:XValidation:rule="self.type != 'None' || (!has(self.name) && !has(self.__namespace__))",message="type None takes no name and no namespace"
+type LeaderElection struct {
+	Type LockType `json:"type"`
+	// +optional
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$`
+	Name string `json:"name,omitempty"`
+	// Namespace defaults to that of the ShardingConfig.
+	// +optional
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
+	Namespace string `json:"namespace,omitempty"`
+}
+
+// ShardBy is the part of an object's identity that decides its owner.
+// +kubebuilder:validation:Enum=Namespace;Name
+type ShardBy string
+
+// The values of ShardBy.
+const (
+	ShardByNamespace ShardBy = "Namespace"
+	ShardByName      ShardBy = "Name"
+)
+
+// ReadScope is what a shard sees in lists and watches.
+// +kubebuilder:validation:Enum=Own;All
+type ReadScope string
+
+// The values of ReadScope.
+const (
+	ReadOwn ReadScope = "Own"
+	ReadAll ReadScope = "All"
+)
+
+// WriteScope says who may write: the owner, shard "0", or any shard.
+// +kubebuilder:validation:Enum=Own;Primary;Any
+type WriteScope string
+
+// The values of WriteScope.
+const (
+	WriteOwn     WriteScope = "Own"
+	WritePrimary WriteScope = "Primary"
+	WriteAny     WriteScope = "Any"
+)
+
+// NamespacePattern is a namespace's name, in which * stands for any run of characters.
+// +kubebuilder:validation:MaxLength=63
+// +kubebuilder:validation:Pattern=`^[a-z0-9*]([-a-z0-9*]*[a-z0-9*])?$`
+type NamespacePattern string
+
+// ShardedResources selects resources and says how they are split. For a resource listed twice, the first entry counts.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.write) || self.write != 'Primary' || (has(self.read) && self.read == 'All')",message="write: Primary needs read: All, or shard 0 would not see all that it must write",fieldPath=".read"
+type ShardedResources struct {
+	// APIGroups are group names without a version; "" is the core group.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=8
+	// +kubebuilder:validation:items:MaxLength=253
+	// +kubebuilder:validation:items:XValidation:rule="self.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$')",message="must be one group's name in lower case, such as apps, with no version and no wildcard"
+	// +listType=set
+	APIGroups []string `json:"apiGroups"`
+	// Resources are plural names, as in RBAC. Subresources go with their object.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=32
+	// +kubebuilder:validation:items:MaxLength=63
+	// +kubebuilder:validation:items:XValidation:rule="self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')",message="must be one resource's plural name in lower case, such as pods, with no subresource and no wildcard"
+	// +listType=set
+	Resources []string `json:"resources"`
+	// ShardBy is ignored for cluster-scoped objects, which go by name.
+	// +optional
+	// +kubebuilder:default=Namespace
+	ShardBy ShardBy `json:"shardBy,omitempty"`
+	// +optional
+	// +kubebuilder:default=Own
+	Read ReadScope `json:"read,omitempty"`
+	// +optional
+	// +kubebuilder:default=Own
+	Write WriteScope `json:"write,omitempty"`
+	// SharedNamespaces are where every shard reads and writes these resources.
+	// +optional
+	// +kubebuilder:validation:MaxItems=32
+	// +listType=set
+	SharedNamespaces []NamespacePattern `json:"sharedNamespaces,omitempty"`
+}
+
+// Root is the evenly dealt shards and their canary.
+type Root struct {
+	// Shards is how many there are. They are named "0", "1" and so on.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=64
+	Shards int32 `json:"shards"`
+	// Canary adds a shard named "canary".
+	// +optional
+	Canary *Canary `json:"canary,omitempty"`
+}
+
+// Canary is a shard for trying a new version: some namespaces, plus a share of the rest.
+type Canary struct {
+	// +optional
+	// +kubebuilder:validation:MaxItems=256
+	// +listType=set
+	Namespaces []NamespacePattern `json:"namespaces,omitempty"`
+	// Percent is the canary's share of everything else. Raising it only adds to the canary.
+	// +optional
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=100
+	Percent int32 `json:"percent,omitempty"`
+	// PodSelector reserves the pods that it matches for this shard.
+	// +optional
+	PodSelector *metav1.LabelSelector `json:"podSelector,omitempty"`
+}
+
+// DedicatedShard serves some namespaces and nothing else.
+type DedicatedShard struct {
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
+	// +kubebuilder:validation:XValidation:rule="self != 'canary' && !self.matches('^[0-9]+$')",message="clashes with a built-in shard name: numbers and canary are taken"
+	Name string `json:"name"`
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=256
+	// +listType=set
+	Namespaces []NamespacePattern `json:"namespaces"`
+	// PodSelector reserves the pods that it matches for this shard.
+	// +optional
+	PodSelector *metav1.LabelSelector `json:"podSelector,omitempty"`
+}
+
+// HandoverPolicy is Restart (replace the pod, so that no object seems deleted) or Live (make it list again).
+// +kubebuilder:validation:Enum=Restart;Live
+type HandoverPolicy string
+
+// The handover policies.
+const (
+	HandoverRestart HandoverPolicy = "Restart"
+	HandoverLive    HandoverPolicy = "Live"
+)
+
+// LabelPolicy is Managed (stamp and repair slot labels) or None (touch no object).
+// +kubebuilder:validation:Enum=Managed;None
+type LabelPolicy string
+
+// The label policies.
+const (
+	LabelsManaged LabelPolicy = "Managed"
+	LabelsNone    LabelPolicy = "None"
+)
+
+// Rollout paces a change of the pod template.
+type Rollout struct {
+	// Shards get the new revision, in this order. "*" stands for all that are not named before it, the canary first.
+	// An empty list holds every shard.
+	// +kubebuilder:validation:MaxItems=65
+	// +kubebuilder:validation:items:MaxLength=63
+	// +listType=atomic
+	Shards []string `json:"shards"`
+	// Soak is how long a shard must run well on the new revision before the next one starts.
+	// +optional
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h)){1,4}$')",message="must be a duration such as 30s or 2m"
+	Soak *metav1.Duration `json:"soak,omitempty"`
+	// Paused holds the rollout where it is. Pausing and resuming retries a halted rollout.
+	// +optional
+	Paused bool `json:"paused,omitempty"`
+}

@@ -1,0 +1,103 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// Condition types.
+const (
+	// ConditionReady is true when the current generation is in force everywhere.
+	ConditionReady = "Ready"
+	// ConditionLabelled is true when a ShardingConfig's objects carry their slot labels.
+	ConditionLabelled = "Labelled"
+	// ConditionWorkloadSupported is false when a workload's strategy would deadlock its next update.
+	ConditionWorkloadSupported = "WorkloadSupported"
+	// ConditionRolloutSupported is false when a workload's strategy does not let the mesh pace a rollout.
+	ConditionRolloutSupported = "RolloutSupported"
+)
+
+// ShardingConfigStatus is what the manager last saw.
+type ShardingConfigStatus struct {
+	// +optional
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+	// +optional
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+	// Served counts the shards that have a working leader, as in "2/3".
+	// +optional
+	Served string `json:"served,omitempty"`
+	// Pods counts the pods that belong to a shard.
+	// +optional
+	Pods int32 `json:"pods"`
+	// +optional
+	// +listType=atomic
+	Shards []ShardStatus `json:"shards,omitempty"`
+	// UnlistedLocks are locks that the operator uses but spec.leaderElection does not name.
+	// +optional
+	// +listType=atomic
+	UnlistedLocks []string `json:"unlistedLocks,omitempty"`
+	// UnlistedWrites are resources that the operator writes but spec.resources does not list. They are not fenced.
+	// +optional
+	// +listType=atomic
+	UnlistedWrites []string `json:"unlistedWrites,omitempty"`
+	// +optional
+	Rollout *RolloutStatus `json:"rollout,omitempty"`
+}
+
+// ShardStatus describes one shard.
+type ShardStatus struct {
+	Name string `json:"name"`
+	// +optional
+	// +listType=atomic
+	Pods []string `json:"pods,omitempty"`
+	// Leader is the pod that may write for this shard.
+	// +optional
+	Leader string `json:"leader,omitempty"`
+	// Revision is the hash of the leader's pod template.
+	// +optional
+	Revision string `json:"revision,omitempty"`
+	// Slots is the shard's share of the 256 hash slots.
+	// +optional
+	Slots int32 `json:"slots"`
+	// Namespaces are the patterns that the shard serves besides its slots.
+	// +optional
+	// +listType=atomic
+	Namespaces []string `json:"namespaces,omitempty"`
+	// Phase is the shard's place in the rollout.
+	// +optional
+	Phase ShardPhase `json:"phase,omitempty"`
+}
+
+// ShardPhase is a shard's place in a rollout.
+type ShardPhase string
+
+// The shard phases.
+const (
+	ShardHeld     ShardPhase = "Held"    // not listed in spec.rollout.shards
+	ShardPending  ShardPhase = "Pending" // listed, and waiting for its turn
+	ShardUpdating ShardPhase = "Updating"
+	ShardSoaking  ShardPhase = "Soaking"
+	ShardHalted   ShardPhase = "Halted"
+	ShardUpdated  ShardPhase = "Updated"
+)
+
+// RolloutPhase sums up a rollout.
+type RolloutPhase string
+
+// The rollout phases.
+const (
+	RolloutComplete    RolloutPhase = "Complete"
+	RolloutHeld        RolloutPhase = "Held" // every listed shard is updated, and others remain
+	RolloutProgressing RolloutPhase = "Progressing"
+	RolloutPaused      RolloutPhase = "Paused"
+	RolloutHalted      RolloutPhase = "Halted"
+)
+
+// RolloutStatus describes the rollout. With several workloads, it describes the one that most needs attention.
+type RolloutStatus struct {
+	Phase RolloutPhase `json:"phase"`
+	// Revision is the hash of the newest pod template.
+	// +optional
+	Revision string `json:"revision,omitempty"`
+	// +optional
+	Message string `json:"message,omitempty"`
+}

@@ -1,0 +1,75 @@
+package rules
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+)
+
+// AckAnnotation holds a proxy's Ack, as JSON, on its Lease.
+const AckAnnotation = "ctrlmesh.dev/ack"
+
+// WriteTimeout is the longest that a write can take to land after it was sent; a deletecollection needs all of it.
+const WriteTimeout = 60 * time.Second
+
+// AckLeaseName names the Lease, in the pod's namespace, that a proxy acknowledges in. The manager creates it and lets the
+// pod get and update it; until then the proxy gets 403 or 404 and tries again. The proxy always updates by
+// compare-and-swap, once when it starts (so Started changes) and then only when its Ack changes.
+func AckLeaseName(podUID string) string { return "ctrlmesh-pod-" + podUID }
+
+// Ack is what a proxy tells the manager.
+type Ack struct {
+	// Epoch is that of the pod's entry in force: no write that it forbids will be started.
+	Epoch int64 `json:"epoch"`
+	// Draining is set while a write that Epoch forbids may still land. A fenced write is never cancelled upstream, so
+	// its end is known. When it is not (the connection broke after sending, or the proxy restarted after
+	// acknowledging a grant without Stopped), the write counts as under way for WriteTimeout.
+	Draining bool `json:"draining,omitempty"`
+	// Config is that of the entry in force, if it has no Wait. It tells a manager that lost its ledger who may be writing.
+	Config string `json:"config,omitempty"`
+	// LeadingSince is set while the operator holds its shard's lock: from its successful write of a record with a holder
+	// until it releases the lock, reads another holder, or lets the record's duration pass without renewing.
+	LeadingSince time.Time `json:"leadingSince,omitzero"`
+	// Stopped is the proxy's last word on SIGTERM, said only after it has closed the fence, seen every write end and
+	// released the shard's lock. If a write's fate is unknown, it is not said.
+	Stopped bool `json:"stopped,omitempty"`
+	// Sealed is set by the manager on the Stopped ack of a pod that is going away. A proxy that finds it never serves.
+	Sealed bool `json:"sealed,omitempty"`
+
+	Started time.Time `json:"started,omitzero"`
+	// Version is the proxy's release.
+	Version string `json:"version,omitempty"`
+	// Problem is, in plain words, what keeps the proxy from doing its job: rules that it cannot read, or a client that
+	// rejects its certificate.
+	Problem string `json:"problem,omitempty"`
+	// UnlistedLocks are up to 4 other locks that a sharded operator tried to write, as "Lease NAMESPACE/NAME".
+	UnlistedLocks []string `json:"unlistedLocks,omitempty"`
+	// UnlistedWrites are up to 16 resources, as "deployments.apps", that a sharded operator wrote and that are not
+	// sharded. Events, locks and reviews do not count.
+	UnlistedWrites []string `json:"unlistedWrites,omitempty"`
+
+	// Traffic reports on circuit breakers and faults.
+	Traffic TrafficAck `json:"traffic,omitzero"`
+}
+
+// Encode returns the value of AckAnnotation.
+func (a *Ack) Encode() (string, error) {
+	data, err := json.Marshal(a)
+	if err != nil {
+		return "", fmt.Errorf("encode acknowledgement: %w", err)
+	}
+	return string(data), nil
+}
+
+// DecodeAck reads a Lease's annotations. It returns nil if the proxy has not written yet.
+func DecodeAck(annotations map[string]string) (*Ack, error) {
+	data, ok := annotations[AckAnnotation]
+	if !ok {
+		return nil, nil
+	}
+	var a Ack
+	if err := json.Unmarshal([]byte(data), &a); err != nil {
+		return nil, fmt.Errorf("read acknowledgement: %w", err)
+	}
+	return &a, nil
+}
