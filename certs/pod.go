@@ -61,9 +61,6 @@ type Trust struct {
 	EgressCAFiles []string
 }
 
-// systemCAFile holds the public roots in the sidecar's image.
-const systemCAFile = "/etc/ssl/certs/ca-certificates.crt"
-
 // PodTrust is the Trust of a real meshed pod.
 func PodTrust(ca *CA, pod podspec.Runtime) Trust {
 	trust := Trust{
@@ -73,7 +70,7 @@ func PodTrust(ca *CA, pod podspec.Runtime) Trust {
 		Links:         pod.AccountFiles,
 	}
 	if pod.Egress {
-		trust.EgressCAFiles = append([]string{systemCAFile, trust.ClusterCAFile}, pod.ExtraCAFiles...)
+		trust.EgressCAFiles = append([]string{podspec.SystemCAFile, trust.ClusterCAFile}, pod.ExtraCAFiles...)
 	}
 	return trust
 }

@@ -11,6 +11,12 @@ import (
 	"strings"
 )
 
+// The mesh's containers. Both are among the pod's init containers.
+const (
+	InitContainer  = "ctrlmesh-init"
+	ProxyContainer = "ctrlmesh-proxy"
+)
+
 // Paths inside a meshed pod.
 const (
 	// ServiceAccountDir holds, in the sidecar, the real token, namespace and cluster ca.crt.
@@ -31,6 +37,8 @@ const (
 	EgressBundleFile = "egress-ca.crt"
 	// ExtraCADir is where the sidecar mounts the volumes that the pod's own trust variables name.
 	ExtraCADir = "/var/run/ctrlmesh/extra-ca"
+	// SystemCAFile holds the public roots, in the sidecar's image as in most others.
+	SystemCAFile = "/etc/ssl/certs/ca-certificates.crt"
 )
 
 // HTTP paths on the sidecar's admin port, and that port's name in the pod spec.
@@ -84,8 +92,8 @@ func (p Ports) Egress() uint16 { return uint16(p) + 1 }
 // Admin serves StartupPath and MetricsPath in plain HTTP, on all addresses.
 func (p Ports) Admin() uint16 { return uint16(p) + 2 }
 
-// Redirect is an apiserver address whose connections iptables sends to the sidecar.
-type Redirect struct {
+// Detour is an apiserver address whose connections iptables sends to the sidecar.
+type Detour struct {
 	Target netip.AddrPort
 	// Bypass is a port at the same address that iptables turns back into Target's. The sidecar dials
 	// it, so no user or group is exempt from the redirect, and the sidecar needs no capability.
@@ -102,7 +110,7 @@ type Runtime struct {
 	// Connect to it with DialAPIServer only.
 	APIServer string
 	// Redirects is empty when the pod is redirected by environment variables.
-	Redirects []Redirect
+	Redirects []Detour
 	// ServerNames are the names and addresses under which the pod's clients may know the apiserver.
 	ServerNames []string
 	// AccountFiles are the files, ca.crt aside, that clients expect in the service-account folder.
@@ -183,14 +191,14 @@ func (r *Runtime) addRedirect(host, port string) error {
 	if err != nil {
 		return fmt.Errorf("the apiserver is given as %q, and iptables can only redirect an IP address and port: %s", net.JoinHostPort(host, port), advice)
 	}
-	if slices.ContainsFunc(r.Redirects, func(known Redirect) bool { return known.Target == target }) {
+	if slices.ContainsFunc(r.Redirects, func(known Detour) bool { return known.Target == target }) {
 		return nil
 	}
 	bypass := int(r.Ports.Admin()) + 1 + len(r.Redirects)
 	if bypass >= int(r.Ports)+PortCount {
 		return fmt.Errorf("the pod's containers give the apiserver more than %d addresses: use one, or %s", len(r.Redirects), advice)
 	}
-	r.Redirects = append(r.Redirects, Redirect{Target: target, Bypass: uint16(bypass)})
+	r.Redirects = append(r.Redirects, Detour{Target: target, Bypass: uint16(bypass)})
 	return nil
 }
 

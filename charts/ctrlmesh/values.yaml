@@ -1,0 +1,29 @@
+images:
+  manager: ctrlmesh.dev/manager:dev
+  # The sidecar and the init container. A change reaches pods as they are replaced.
+  proxy: ctrlmesh.dev/proxy:dev
+# For the manager only. A meshed pod pulls the proxy's image with its own secrets.
+imagePullSecrets: []
+
+replicas: 2
+resources:
+  requests: {cpu: 50m, memory: 64Mi}
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+
+crds:
+  # They stay after `helm uninstall`, and so do the objects of their kinds.
+  install: true
+
+backfill:
+  # What the manager may put slot labels on. Narrow it to the resources that you shard.
+  # With an empty list, every ShardingConfig needs labelPolicy: None.
+  rules:
+  - {apiGroups: ["*"], resources: ["*"]}
+
+certManager:
+  # Has cert-manager issue and renew the webhook's certificate, in place of the manager.
+  enabled: false

@@ -1,0 +1,93 @@
+package inject
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+)
+
+var (
+	// Clients disagree on which case they read, so both are set.
+	proxyVariables   = []string{"HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy"}
+	noProxyVariables = []string{"NO_PROXY", "no_proxy"}
+	trustVariables   = []string{"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "AWS_CA_BUNDLE", "GIT_SSL_CAINFO"}
+)
+
+// neverProxied keeps apiserver calls on their own path, and calls inside the pod inside it.
+const neverProxied = "localhost,127.0.0.1,::1,$(KUBERNETES_SERVICE_HOST),kubernetes.default,kubernetes.default.svc,kubernetes.default.svc.cluster.local"
+
+// addEgress points a container's HTTP clients at the sidecar.
+func (m *mesher) addEgress(raw object, container *corev1.Container) {
+	mountPublic(raw, podspec.PublicDir)
+
+	var direct []string
+	for _, name := range noProxyVariables {
+		if ownEnv(container.Env, name) >= 0 {
+			direct = append(direct, "$("+originalPrefix+name+")")
+		} else if len(fromSources(container.EnvFrom, name)) > 0 {
+			// If no source has it, the reference stays as text, which matches no host.
+			direct = append(direct, "$("+name+")")
+		}
+	}
+	override(raw, variables(strings.Join(append(direct, neverProxied), ","), noProxyVariables...)...)
+	override(raw, variables(fmt.Sprintf("http://127.0.0.1:%d", m.ports.Egress()), proxyVariables...)...)
+
+	var trust []string
+	for _, name := range trustVariables {
+		if i := ownEnv(container.Env, name); i >= 0 && !m.shareCAFile(container, container.Env[i].Value) {
+			m.warnings = append(m.warnings, fmt.Sprintf("container %q: %s does not name a file on a ConfigMap, Secret, projected or CSI volume, so the sidecar cannot extend that bundle; egress rules with a path or method will fail TLS for clients that use it", container.Name, name))
+			continue
+		}
+		trust = append(trust, name)
+	}
+	if len(trust) > 0 {
+		override(raw, variables(path.Join(podspec.PublicDir, podspec.EgressBundleFile), trust...)...)
+	}
+	// A bundle mounted over the system's would otherwise be hidden by those variables.
+	for _, mount := range container.VolumeMounts {
+		if mount.MountPath == podspec.SystemCAFile {
+			m.shareCAFile(container, mount.MountPath)
+		}
+	}
+}
+
+// shareCAFile gives the sidecar the volume that holds a container's own CA bundle, if the kubelet
+// fills that volume before the sidecar starts.
+func (m *mesher) shareCAFile(container *corev1.Container, file string) bool {
+	var holder *corev1.VolumeMount
+	for i, mount := range container.VolumeMounts {
+		if _, ok := below(mount.MountPath, file); ok && (holder == nil || len(mount.MountPath) > len(holder.MountPath)) {
+			holder = &container.VolumeMounts[i]
+		}
+	}
+	if holder == nil || holder.SubPathExpr != "" || strings.ContainsAny(file, ":$") {
+		return false
+	}
+	if v := findVolume(m.spec, holder.Name); v.ConfigMap == nil && v.Secret == nil && v.Projected == nil && v.CSI == nil {
+		return false
+	}
+	i := slices.IndexFunc(m.caMounts, func(mount corev1.VolumeMount) bool { return mount.Name == holder.Name })
+	if i < 0 {
+		i = len(m.caMounts)
+		m.caMounts = append(m.caMounts, corev1.VolumeMount{Name: holder.Name, MountPath: path.Join(podspec.ExtraCADir, strconv.Itoa(i)), ReadOnly: true})
+	}
+	rest, _ := below(holder.MountPath, file)
+	if shared := path.Join(m.caMounts[i].MountPath, holder.SubPath, rest); !slices.Contains(m.caFiles, shared) {
+		m.caFiles = append(m.caFiles, shared)
+	}
+	return true
+}
+
+func variables(value string, names ...string) []corev1.EnvVar {
+	entries := make([]corev1.EnvVar, len(names))
+	for i, name := range names {
+		entries[i] = corev1.EnvVar{Name: name, Value: value}
+	}
+	return entries
+}

@@ -1,0 +1,86 @@
+// Package inject meshes pods as they are created.
+package inject
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/json"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+	"ctrlmesh.dev/ctrlmesh/webhook/internal/report"
+	"ctrlmesh.dev/ctrlmesh/webhook/internal/settings"
+)
+
+// Handler admits pods. A pod that asks for the mesh either gets it or is refused.
+type Handler struct {
+	// Reader must not be a cache: a pod may follow its namespace, or a rollout's decision, at once.
+	Reader        client.Reader
+	Reporter      report.Reporter
+	MeshNamespace string
+	ProxyImage    string
+}
+
+// Handle implements admission.Handler.
+func (h *Handler) Handle(ctx context.Context, req admission.Request) admission.Response {
+	var original object
+	if err := json.Unmarshal(req.Object.Raw, &original); err != nil {
+		return admission.Errored(http.StatusBadRequest, fmt.Errorf("read the pod: %w", err))
+	}
+	meta, err := readMeta(original)
+	if err != nil {
+		return admission.Errored(http.StatusBadRequest, err)
+	}
+	pod, warnings, err := h.admit(ctx, req.Namespace, meta, runtime.DeepCopyJSON(original))
+	if err != nil {
+		refusal := "cannot mesh the pod: " + err.Error()
+		h.Reporter.OnWorkload(ctx, req, meta, report.Refused, refusal)
+		return admission.Denied(refusal)
+	}
+	h.Reporter.OnWorkload(ctx, req, meta, report.Warning, warnings...)
+	return admission.Patched("", diff("", original, pod)...).WithWarnings(warnings...)
+}
+
+func (h *Handler) admit(ctx context.Context, namespace string, meta *metav1.ObjectMeta, pod object) (object, []string, error) {
+	pod, err := pin(ctx, h.Reader, namespace, meta, pod)
+	if err != nil {
+		return nil, nil, fmt.Errorf("hold it at its rollout's revision: %w", err)
+	}
+	if meta, err = readMeta(pod); err != nil {
+		return nil, nil, err
+	}
+	s, warnings, err := settings.Read(meta)
+	if err != nil {
+		return nil, nil, err
+	}
+	earlier := unmesh(pod)
+	// A copy of a meshed pod, as kubectl debug makes, may have lost the label that asked for it.
+	if _, decided := s[podspec.Inject]; !decided && len(earlier) > 0 {
+		s[podspec.Inject] = "true"
+	}
+	if !s.On(podspec.Inject) {
+		return pod, append(warnings, s.Idle()...), nil
+	}
+	if namespace == h.MeshNamespace {
+		return nil, nil, fmt.Errorf("%s is the mesh's own namespace: run the operator in another", namespace)
+	}
+	ns := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Namespace"}}
+	if err := h.Reader.Get(ctx, client.ObjectKey{Name: namespace}, ns); err != nil {
+		return nil, nil, fmt.Errorf("read the Pod Security level of its namespace: %w", err)
+	}
+	more, err := mesh(pod, earlier, s, &ns.ObjectMeta, h.ProxyImage)
+	return pod, append(warnings, more...), err
+}
+
+func readMeta(pod object) (*metav1.ObjectMeta, error) {
+	var meta metav1.ObjectMeta
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(child(pod, "metadata"), &meta); err != nil {
+		return nil, fmt.Errorf("read the pod's metadata: %w", err)
+	}
+	return &meta, nil
+}
