@@ -1,0 +1,112 @@
+package backfill
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/util/sets"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/retry"
+
+	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
+)
+
+// configurationName is installed with the mesh. Only its rules and match conditions are written here.
+const configurationName = "ctrlmesh-slots"
+
+// webhookNames says which webhook stamps each label.
+var webhookNames = map[string]string{
+	rules.NamespaceSlotLabel: "namespace-slot.ctrlmesh.dev",
+	rules.NameSlotLabel:      "name-slot.ctrlmesh.dev",
+}
+
+// watchWebhooks asks for a sync whenever the configuration changes, as when the manifest is applied again.
+func (b *Backfill) watchWebhooks(ctx context.Context) {
+	_, informer := toolscache.NewInformerWithOptions(toolscache.InformerOptions{
+		ListerWatcher: toolscache.NewListWatchFromClient(b.client.AdmissionregistrationV1().RESTClient(),
+			"mutatingwebhookconfigurations", "", fields.OneTermEqualSelector(metav1.ObjectNameField, configurationName)),
+		ObjectType: &admissionv1.MutatingWebhookConfiguration{},
+		Handler:    b.resync.onAnyEvent(),
+	})
+	informer.RunWithContext(ctx)
+}
+
+func (b *Backfill) syncWebhooks(ctx context.Context, configs []v1alpha1.ShardingConfig) error {
+	api := b.client.AdmissionregistrationV1().MutatingWebhookConfigurations()
+	err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		have, err := api.Get(ctx, configurationName, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		want := have.DeepCopy()
+		for _, label := range slices.Sorted(maps.Keys(webhookNames)) {
+			i := slices.IndexFunc(want.Webhooks, func(w admissionv1.MutatingWebhook) bool { return w.Name == webhookNames[label] })
+			if i < 0 {
+				return fmt.Errorf("it lacks the webhook %s; install the mesh again", webhookNames[label])
+			}
+			want.Webhooks[i].Rules = webhookRules(configs, label)
+			want.Webhooks[i].MatchConditions = []admissionv1.MatchCondition{missingOrChanged(label)}
+		}
+		if !equality.Semantic.DeepEqual(have, want) {
+			_, err = api.Update(ctx, want, metav1.UpdateOptions{})
+		}
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("update the MutatingWebhookConfiguration %s: %w", configurationName, err)
+	}
+	return nil
+}
+
+// webhookRules leaves it to the rules' scope to tell cluster-scoped resources apart, so they hold from the moment that a
+// CRD is installed.
+func webhookRules(configs []v1alpha1.ShardingConfig, label string) []admissionv1.RuleWithOperations {
+	scopes := map[admissionv1.ScopeType]map[string]sets.Set[string]{}
+	for i := range configs {
+		for resource, shardBy := range labelledResources(&configs[i]) {
+			scope := admissionv1.NamespacedScope
+			switch byName := shardBy == v1alpha1.ShardByName; {
+			case label == rules.NameSlotLabel && byName:
+				scope = admissionv1.AllScopes
+			case label == rules.NameSlotLabel:
+				scope = admissionv1.ClusterScope
+			case byName:
+				continue
+			}
+			if scopes[scope] == nil {
+				scopes[scope] = map[string]sets.Set[string]{}
+			}
+			scopes[scope][resource.Group] = sets.New(resource.Resource).Union(scopes[scope][resource.Group])
+		}
+	}
+	var result []admissionv1.RuleWithOperations
+	for _, scope := range slices.Sorted(maps.Keys(scopes)) {
+		for _, group := range slices.Sorted(maps.Keys(scopes[scope])) {
+			result = append(result, admissionv1.RuleWithOperations{
+				Operations: []admissionv1.OperationType{admissionv1.Create, admissionv1.Update},
+				Rule: admissionv1.Rule{
+					APIGroups: []string{group}, APIVersions: []string{"*"}, Resources: sets.List(scopes[scope][group]), Scope: &scope,
+				},
+			})
+		}
+	}
+	return result
+}
+
+// missingOrChanged keeps ordinary updates away from the webhook.
+func missingOrChanged(label string) admissionv1.MatchCondition {
+	return admissionv1.MatchCondition{
+		Name: "label-missing-or-changed",
+		Expression: fmt.Sprintf(`oldObject == null || `+
+			`!has(object.metadata.labels) || !(%[1]q in object.metadata.labels) || `+
+			`!has(oldObject.metadata.labels) || !(%[1]q in oldObject.metadata.labels) || `+
+			`object.metadata.labels[%[1]q] != oldObject.metadata.labels[%[1]q]`, label),
+	}
+}
