@@ -1,0 +1,224 @@
+// Package metrics holds the proxy's Prometheus series. No label takes unbounded values from a request.
+package metrics
+
+import (
+	"bufio"
+	"net"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
+)
+
+const (
+	// MaxResources bounds the values of the labels group and resource together. Further ones count as Other.
+	MaxResources = 200
+	// Other stands for any value beyond a label's bounds.
+	Other = "other"
+)
+
+// Metrics are the series of one proxy.
+type Metrics struct {
+	// RulesValid is 0 while the latest rules cannot be read.
+	RulesValid prometheus.Gauge
+	// AckFailures counts failed writes of the proxy's Lease.
+	AckFailures prometheus.Counter
+	// RejectedHandshakes counts clients that refused the pod's certificate.
+	RejectedHandshakes prometheus.Counter
+
+	requests, filtered, fenced *prometheus.CounterVec
+	duration                   *prometheus.HistogramVec
+	watches                    *prometheus.GaugeVec
+	shard                      func() string
+
+	mu        sync.Mutex
+	resources map[resource]struct{}
+	series    map[seriesKey]series
+}
+
+type resource struct{ group, name string }
+
+type seriesKey struct {
+	resource
+	verb, shard string
+	code        int
+}
+
+type series struct {
+	count    prometheus.Counter
+	duration prometheus.Observer
+}
+
+// Source is what the proxy knows about its pod at the time of asking.
+type Source struct {
+	// Shard is empty for a pod that is not sharded.
+	Shard func() string
+	// Leading says whether the pod may write its shard's objects.
+	Leading func() bool
+}
+
+// New registers the series.
+func New(registry prometheus.Registerer, source Source) *Metrics {
+	with := promauto.With(registry)
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return with.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+	}
+	registry.MustRegister(leadership{source, prometheus.NewDesc("ctrlmesh_proxy_leading",
+		"1 if this pod may write its shard's objects, 0 if it is a standby. Absent if it is not sharded.", []string{"shard"}, nil)})
+	return &Metrics{
+		shard: source.Shard, resources: map[resource]struct{}{}, series: map[seriesKey]series{},
+		requests: counter("ctrlmesh_proxy_requests_total",
+			"Requests to the apiserver, counted when their answer begins. Code 0 means that there was none.", "verb", "group", "resource", "code", "shard"),
+		duration: with.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "ctrlmesh_proxy_request_duration_seconds", Help: "Time until an answer begins, with any throttling and injected delay.",
+			Buckets: []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10, 30},
+		}, []string{"verb", "shard"}),
+		watches: with.NewGaugeVec(prometheus.GaugeOpts{Name: "ctrlmesh_proxy_open_watches", Help: "Watches that are open now."},
+			[]string{"group", "resource"}),
+		filtered: counter("ctrlmesh_proxy_filtered_objects_total",
+			"Objects of other shards that the apiserver sent and the proxy dropped.", "group", "resource"),
+		fenced: counter("ctrlmesh_proxy_fenced_requests_total", "Writes refused because this pod does not own the object.", "group", "resource"),
+		RulesValid: with.NewGauge(prometheus.GaugeOpts{
+			Name: "ctrlmesh_proxy_rules_valid", Help: "1 if the latest rules are in force, 0 if there are none or they cannot be read."}),
+		AckFailures: counter("ctrlmesh_proxy_acknowledgement_failures_total", "Failed writes of the proxy's own Lease.").WithLabelValues(),
+		RejectedHandshakes: counter("ctrlmesh_proxy_rejected_handshakes_total",
+			"Connections whose client refused the pod's certificate.").WithLabelValues(),
+	}
+}
+
+// Filtered returns the counter of dropped objects for a request's resource.
+func (m *Metrics) Filtered(info *request.Info) prometheus.Counter {
+	r := m.resource(info)
+	return m.filtered.WithLabelValues(r.group, r.name)
+}
+
+// Fenced counts a refused write.
+func (m *Metrics) Fenced(info *request.Info) {
+	r := m.resource(info)
+	m.fenced.WithLabelValues(r.group, r.name).Inc()
+}
+
+// Wrap counts the requests that next serves.
+func (m *Metrics) Wrap(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		rec := &recorder{ResponseWriter: w, metrics: m, info: request.From(r.Context()), start: time.Now()}
+		defer rec.finish()
+		next.ServeHTTP(rec, r)
+	})
+}
+
+func (m *Metrics) resource(info *request.Info) resource {
+	r := resource{info.APIGroup, info.Resource}
+	if info.Subresource != "" {
+		r.name += "/" + info.Subresource
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if _, known := m.resources[r]; known {
+		return r
+	}
+	if len(m.resources) >= MaxResources || !plain(r.group) || !plain(r.name) {
+		return resource{Other, Other}
+	}
+	m.resources[r] = struct{}{}
+	return r
+}
+
+// plain keeps out what no API could be called, such as invalid UTF-8, on which Prometheus's client panics.
+func plain(name string) bool {
+	for _, c := range name {
+		if c <= ' ' || c > '~' {
+			return false
+		}
+	}
+	return len(name) <= 253
+}
+
+func verb(info *request.Info) string {
+	if info.IsWrite() || info.IsList() || info.IsWatch() || info.Verb == request.Get {
+		return info.Verb
+	}
+	return Other
+}
+
+func (m *Metrics) observe(info *request.Info, code int, elapsed time.Duration) {
+	key := seriesKey{resource: m.resource(info), verb: verb(info), shard: m.shard(), code: code}
+	m.mu.Lock()
+	s, ok := m.series[key]
+	if !ok {
+		s = series{
+			count:    m.requests.WithLabelValues(key.verb, key.group, key.name, strconv.Itoa(code), key.shard),
+			duration: m.duration.WithLabelValues(key.verb, key.shard),
+		}
+		m.series[key] = s
+	}
+	m.mu.Unlock()
+	s.count.Inc()
+	s.duration.Observe(elapsed.Seconds())
+}
+
+type recorder struct {
+	http.ResponseWriter
+	metrics *Metrics
+	info    *request.Info
+	start   time.Time
+	counted bool
+	watch   prometheus.Gauge
+}
+
+func (r *recorder) count(code int) {
+	if r.counted {
+		return
+	}
+	r.counted = true
+	r.metrics.observe(r.info, code, time.Since(r.start))
+	if r.info.IsWatch() && (code == http.StatusOK || code == http.StatusSwitchingProtocols) {
+		res := r.metrics.resource(r.info)
+		r.watch = r.metrics.watches.WithLabelValues(res.group, res.name)
+		r.watch.Inc()
+	}
+}
+
+func (r *recorder) finish() {
+	if r.count(0); r.watch != nil {
+		r.watch.Dec()
+	}
+}
+
+func (r *recorder) WriteHeader(code int) {
+	if code >= http.StatusOK {
+		r.count(code)
+	}
+	r.ResponseWriter.WriteHeader(code)
+}
+
+func (r *recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	r.count(http.StatusSwitchingProtocols)
+	return http.NewResponseController(r.ResponseWriter).Hijack()
+}
+
+func (r *recorder) Unwrap() http.ResponseWriter { return r.ResponseWriter }
+
+// leadership is collected afresh each time, so that a pod that changes shards leaves no stale series.
+type leadership struct {
+	source Source
+	desc   *prometheus.Desc
+}
+
+func (l leadership) Describe(ch chan<- *prometheus.Desc) { ch <- l.desc }
+
+func (l leadership) Collect(ch chan<- prometheus.Metric) {
+	shard, value := l.source.Shard(), 0.0
+	if shard == "" {
+		return
+	}
+	if l.source.Leading() {
+		value = 1
+	}
+	ch <- prometheus.MustNewConstMetric(l.desc, prometheus.GaugeValue, value, shard)
+}
