@@ -7,6 +7,8 @@ import (
 	"net/http"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/wire"
 )
 
 // maxBody bounds a body that the proxy has to read. The apiserver's own limit is 3 MiB.
@@ -14,6 +16,11 @@ const maxBody = 16 << 20
 
 // Body reads the request's body, and leaves it readable. If that fails it answers the request and returns false.
 func Body(w http.ResponseWriter, r *http.Request) ([]byte, bool) {
+	info := From(r.Context())
+	if info.body != nil {
+		SetBody(r, info.body)
+		return info.body, true
+	}
 	var body bytes.Buffer
 	if r.ContentLength <= maxBody {
 		body.Grow(int(max(r.ContentLength, 0)) + bytes.MinRead)
@@ -33,7 +40,28 @@ func Body(w http.ResponseWriter, r *http.Request) ([]byte, bool) {
 
 // SetBody replaces the request's body.
 func SetBody(r *http.Request, body []byte) {
+	From(r.Context()).body = body
 	r.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
 	r.Body, _ = r.GetBody()
 	r.ContentLength, r.TransferEncoding = int64(len(body)), nil
+}
+
+// MarkDryRun sets Info.DryRun. If the request's body cannot be read it answers the request and returns false.
+func MarkDryRun(w http.ResponseWriter, r *http.Request) bool {
+	info := From(r.Context())
+	if !info.IsWrite() || info.IsConnect() {
+		return true
+	}
+	info.DryRun = len(info.Query["dryRun"]) > 0
+	evicts := info.Verb == Create && info.Subresource == "eviction"
+	if r.Method != http.MethodDelete && !evicts {
+		return true
+	}
+	body, ok := Body(w, r)
+	if contentType := r.Header.Get("Content-Type"); evicts {
+		info.DryRun = info.DryRun || wire.EvictionIsDryRun(contentType, body)
+	} else if len(body) > 0 {
+		info.DryRun = wire.DeleteIsDryRun(contentType, body) // The apiserver then ignores the URL's options.
+	}
+	return ok
 }

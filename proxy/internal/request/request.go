@@ -33,12 +33,16 @@ type Info struct {
 	apirequest.RequestInfo
 	// Query holds the URL's parameters; it is nil if there are none.
 	Query url.Values
-	// DryRun is set for a write that the apiserver will not store.
+	// DryRun is set for a write that the apiserver will not store; see MarkDryRun.
 	DryRun bool
 	// Lock is set for requests on the operator's leader-election lock.
 	Lock bool
+	// OtherLock is set for writes to something that looks like a lock, and is not the one that was configured.
+	OtherLock bool
 	// InDoubt is set once a write has been sent and no answer has come, so that it may still take effect.
 	InDoubt bool
+
+	body []byte
 }
 
 var factory = apirequest.RequestInfoFactory{
@@ -56,8 +60,6 @@ func Parse(r *http.Request) (*Info, error) {
 	if r.URL.RawQuery != "" {
 		info.Query = r.URL.Query()
 	}
-	// For deletes the apiserver ignores the URL's options when there is a body.
-	info.DryRun = info.IsWrite() && len(info.Query["dryRun"]) > 0 && (r.Method != http.MethodDelete || r.ContentLength == 0)
 	return info, nil
 }
 

@@ -122,6 +122,10 @@ func (c *Client) Relay(w http.ResponseWriter, r *http.Request, resp *http.Respon
 // Nothing is sent before the first write, so an early failure is still a proper error.
 func (c *Client) Rewrite(w http.ResponseWriter, r *http.Request, resp *http.Response, write func(io.Writer) error) {
 	defer func() { _ = resp.Body.Close() }()
+	if err := r.Context().Err(); err != nil {
+		c.Fail(w, r, err) // If a new view cancelled this list, the list may be newer than that view's floor.
+		return
+	}
 	dst := &lazyWriter{w: w, resp: resp}
 	switch err := write(dst); {
 	case err == nil:

@@ -74,8 +74,11 @@ func (c *Client) Watch(w http.ResponseWriter, r *http.Request, edit Edit) {
 func relayEvents(w http.ResponseWriter, r *http.Request, format wire.Format, body io.Reader, edit Edit) error {
 	src := &flushingReader{src: body, flusher: http.NewResponseController(w), dirty: true}
 	events, ctx := wire.NewEvents(format, src), r.Context()
-	for ctx.Err() == nil {
+	for {
 		event, err := events.Next()
+		if ctx.Err() != nil {
+			return ctx.Err() // Nothing that was read after the cancellation may pass.
+		}
 		if err == nil && edit != nil {
 			event, err = edit(format, event)
 		}
@@ -97,7 +100,6 @@ func relayEvents(w http.ResponseWriter, r *http.Request, format wire.Format, bod
 			}
 		}
 	}
-	return ctx.Err()
 }
 
 // flushingReader flushes the response before each read, since that may wait. Events that arrive together leave together.

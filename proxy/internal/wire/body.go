@@ -3,6 +3,7 @@ package wire
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	cbor "k8s.io/apimachinery/pkg/runtime/serializer/cbor/direct"
@@ -53,7 +54,7 @@ func ObjectMeta(contentType string, body []byte) (Meta, error) {
 	var object struct {
 		Metadata Meta `json:"metadata"`
 	}
-	err := decode(contentType, body, &object, func(raw []byte) error {
+	err := Decode(contentType, body, &object, func(raw []byte) error {
 		var partial metav1.PartialObjectMetadata
 		err := partial.Unmarshal(raw)
 		object.Metadata = Meta{Name: partial.Name, GenerateName: partial.GenerateName, Namespace: partial.Namespace}
@@ -65,7 +66,7 @@ func ObjectMeta(contentType string, body []byte) (Meta, error) {
 // DeleteIsDryRun reports whether the DeleteOptions in a request's body ask for a dry run.
 func DeleteIsDryRun(contentType string, body []byte) bool {
 	var options metav1.DeleteOptions
-	return decode(contentType, body, &options, options.Unmarshal) == nil && len(options.DryRun) > 0
+	return Decode(contentType, body, &options, options.Unmarshal) == nil && len(options.DryRun) > 0
 }
 
 // EvictionIsDryRun reports whether the Eviction in a request's body asks for a dry run.
@@ -74,7 +75,7 @@ func EvictionIsDryRun(contentType string, body []byte) bool {
 	var eviction struct {
 		Options metav1.DeleteOptions `json:"deleteOptions"`
 	}
-	err := decode(contentType, body, &eviction, func(raw []byte) error {
+	err := Decode(contentType, body, &eviction, func(raw []byte) error {
 		options, err := field(raw, evictionOptions)
 		if err != nil {
 			return err
@@ -84,14 +85,14 @@ func EvictionIsDryRun(contentType string, body []byte) bool {
 	return err == nil && len(eviction.Options.DryRun) > 0
 }
 
-// decode reads a body into target, or hands the object's own message to fromProto.
-func decode[T any](contentType string, body []byte, target *T, fromProto func([]byte) error) error {
+// Decode reads a body into target or, if it is protobuf, hands the object's own message to fromProto.
+func Decode[T any](contentType string, body []byte, target *T, fromProto func([]byte) error) error {
 	contentType, body, err := Normalize(contentType, body)
 	if err != nil {
 		return err
 	}
 	switch mediaType(contentType) {
-	case jsonType, string(types.ApplyYAMLPatchType):
+	case jsonType, string(types.ApplyYAMLPatchType), string(types.MergePatchType), string(types.StrategicMergePatchType):
 		return strictcase.Unmarshal(body, target)
 	case protobufType:
 		if body, err = envelope(body); err != nil {
@@ -103,4 +104,32 @@ func decode[T any](contentType string, body []byte, target *T, fromProto func([]
 		return fromProto(body)
 	}
 	return fmt.Errorf("the encoding %q is unknown", contentType)
+}
+
+// EditMeta changes the metadata of the object in a body that is JSON or protobuf; see Normalize.
+func EditMeta(contentType string, body []byte, edit func(*metav1.ObjectMeta)) ([]byte, error) {
+	var meta metav1.ObjectMeta
+	if mediaType(contentType) != protobufType {
+		return editMembers(body, func(object members) error {
+			return object.edit("metadata", func(text []byte) ([]byte, error) {
+				if err := strictcase.Unmarshal(text, &meta); err != nil {
+					return nil, err
+				}
+				edit(&meta)
+				return json.Marshal(&meta)
+			})
+		})
+	}
+	unknown, err := envelope(body)
+	if err != nil {
+		return nil, err
+	}
+	unknown, err = editField(unknown, func(raw []byte) ([]byte, error) {
+		if err := meta.Unmarshal(raw); err != nil {
+			return nil, err
+		}
+		edit(&meta)
+		return meta.Marshal()
+	}, unknownRaw, objectMetadata)
+	return slices.Concat(magic, unknown), err
 }

@@ -1,0 +1,82 @@
+// Command ctrlmesh-proxy is what the webhook injects into a pod: "init" redirects its connections, and "run" is the sidecar.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"syscall"
+
+	"github.com/go-logr/zapr"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"k8s.io/klog/v2"
+
+	"ctrlmesh.dev/ctrlmesh/initcontainer"
+	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+	"ctrlmesh.dev/ctrlmesh/internal/version"
+	"ctrlmesh.dev/ctrlmesh/proxy"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	err := dispatch(ctx, os.Args[1:])
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "ctrlmesh-proxy:", err)
+		os.Exit(1)
+	}
+}
+
+func dispatch(ctx context.Context, args []string) error {
+	if len(args) == 0 || args[0] != "init" && args[0] != "run" {
+		return errors.New("usage: ctrlmesh-proxy init | run [flags]")
+	}
+	if args[0] == "run" {
+		return run(ctx, args[1:])
+	}
+	pod, err := podspec.LoadRuntime(os.Getenv)
+	if err != nil {
+		return err
+	}
+	return initcontainer.Run(ctx, pod, os.Stdout)
+}
+
+func run(ctx context.Context, args []string) error {
+	flags := flag.NewFlagSet("ctrlmesh-proxy run", flag.ExitOnError)
+	root := flags.String("root", "/", "the folder under which the pod's volumes are mounted")
+	level := zapcore.InfoLevel
+	flags.Var(&level, "log-level", "debug, info (the default), warn or error")
+	if err := flags.Parse(args); err != nil {
+		return err
+	}
+	pod, err := podspec.LoadRuntime(os.Getenv)
+	if err != nil {
+		return err
+	}
+	opts, err := proxy.PodOptions(pod, *root)
+	if err != nil {
+		return err
+	}
+	// The proxy mostly waits. On one thread, goroutines hand over without waking another.
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(1)
+	}
+	encoding := zap.NewProductionEncoderConfig()
+	encoding.EncodeTime = zapcore.RFC3339NanoTimeEncoder
+	opts.Log = zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(encoding), zapcore.Lock(os.Stderr), level))
+	opts.Version = version.String()
+	// At higher verbosity client-go logs bodies.
+	klog.SetLogger(zapr.NewLogger(opts.Log.WithOptions(zap.IncreaseLevel(max(level, zapcore.InfoLevel)))))
+
+	sidecar, err := proxy.Listen(opts)
+	if err != nil {
+		return err
+	}
+	opts.Log.Info("Waiting for this pod's rules", zap.String("version", opts.Version), zap.String("apiserver", pod.APIServer))
+	return sidecar.Run(ctx)
+}

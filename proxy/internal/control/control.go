@@ -1,0 +1,161 @@
+// Package control is the proxy's side of the contract with the manager: it follows the rules ConfigMap, and
+// acknowledges in the pod's Lease. It listens for no commands.
+package control
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	"k8s.io/client-go/dynamic"
+
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/metrics"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/state"
+)
+
+const (
+	callTimeout = 10 * time.Second
+	// stopTimeout bounds the release of the lock, and then the last acknowledgement.
+	stopTimeout = 5 * time.Second
+)
+
+// Options connect the loop to the rest of the proxy.
+type Options struct {
+	Namespace, PodUID, Version string
+	Client                     dynamic.Interface
+	State                      *state.State
+	Metrics                    *metrics.Metrics
+	Log                        *zap.Logger
+	// Apply is given each document before it is acknowledged, and Report adds to each acknowledgement.
+	Apply  func(*rules.Rules) error
+	Report func(*rules.Ack)
+	// Release gives up the shard's lock.
+	Release func(context.Context) error
+}
+
+// Loop keeps the state and the Lease up to date.
+type Loop struct {
+	Options
+	started time.Time
+	lease   lease
+	ready   chan struct{}
+	open    func()
+
+	mu       sync.Mutex
+	problems map[string]string
+}
+
+// New returns a Loop that does nothing until it is run.
+func New(opts Options) *Loop {
+	l := &Loop{Options: opts, started: time.Now().UTC(), ready: make(chan struct{}), problems: map[string]string{}}
+	l.lease = lease{client: opts.Client.Resource(leases).Namespace(opts.Namespace), name: rules.AckLeaseName(opts.PodUID), first: opts.State.Resume}
+	l.open = sync.OnceFunc(func() {
+		l.Log.Info("The operator may start", zap.String("shard", l.State.Shard()))
+		close(l.ready)
+	})
+	return l
+}
+
+// Ready is closed once the operator may be served.
+func (l *Loop) Ready() <-chan struct{} { return l.ready }
+
+// SetProblem reports to the manager what is wrong with one topic. An empty text withdraws it.
+func (l *Loop) SetProblem(topic, text string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.problems[topic] == text {
+		return
+	}
+	if text == "" {
+		delete(l.problems, topic)
+	} else {
+		l.problems[topic] = text
+		l.Log.Error(text)
+	}
+	l.State.Notify()
+}
+
+func (l *Loop) problem() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return strings.Join(slices.Sorted(maps.Values(l.problems)), "; ")
+}
+
+// Run works until ctx ends. Then it closes the fence, waits for the writes under way, releases the lock, and says so.
+func (l *Loop) Run(ctx context.Context) {
+	var group sync.WaitGroup
+	group.Go(func() { l.followRules(ctx) })
+	group.Go(func() { l.acknowledgeChanges(ctx) })
+	<-ctx.Done()
+	l.State.Close()
+	group.Wait()
+	l.stop(context.WithoutCancel(ctx))
+}
+
+func (l *Loop) stop(ctx context.Context) {
+	drainCtx, cancel := context.WithTimeout(ctx, rules.WriteTimeout)
+	defer cancel()
+	err := l.State.Drain(drainCtx)
+	if err == nil {
+		err = persist(ctx, l.Release)
+	}
+	if err != nil {
+		l.Log.Warn("The shard's lock was not released, and will expire", zap.Error(err))
+	}
+	released := err == nil
+	if !l.lease.found {
+		return // The manager has never heard of this proxy, which has served nobody.
+	}
+	err = persist(ctx, func(ctx context.Context) error {
+		_, err := l.acknowledge(ctx, released)
+		return err
+	})
+	if err != nil {
+		l.Log.Warn("The manager was not told that this proxy has stopped, and will wait until it is sure", zap.Error(err))
+	}
+}
+
+// persist tries for stopTimeout.
+func persist(ctx context.Context, try func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, stopTimeout)
+	defer cancel()
+	for retry := (retrier{}); ; {
+		if err := try(ctx); err == nil || errors.Is(err, errSealed) || !retry.wait(ctx) {
+			return err
+		}
+	}
+}
+
+// retrier is quick at first, because a new pod's permissions arrive a moment after the pod.
+type retrier struct{ failures int }
+
+const (
+	quickRetries = 100
+	quickRetry   = 100 * time.Millisecond
+	slowRetry    = time.Second
+)
+
+// wait returns false if ctx ends first.
+func (r *retrier) wait(ctx context.Context) bool {
+	pause := quickRetry
+	if r.failures++; r.failures > quickRetries {
+		pause = slowRetry
+	}
+	select {
+	case <-time.After(pause):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// worthLogging is true after some seconds of failure, and then about once a minute.
+func (r *retrier) worthLogging() bool {
+	return r.failures == quickRetries/2 || r.failures > quickRetries && r.failures%60 == 0
+}

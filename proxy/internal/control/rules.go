@@ -1,0 +1,93 @@
+package control
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"go.uber.org/zap"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
+)
+
+// watchLife is the least time after which the rules are read afresh, in case a watch has gone silent.
+const watchLife = 5 * time.Minute
+
+var configMaps = schema.GroupVersionResource{Version: "v1", Resource: "configmaps"}
+
+// followRules is a reflector for one object, but every list is a consistent read and it backs off far less.
+func (l *Loop) followRules(ctx context.Context) {
+	var retry retrier
+	var applied string
+	apply := func(object *unstructured.Unstructured) {
+		if retry = (retrier{}); object.GetResourceVersion() != applied {
+			applied = object.GetResourceVersion()
+			l.apply(object)
+		}
+	}
+	for {
+		err := l.listAndWatch(ctx, apply)
+		if !retry.wait(ctx) {
+			return
+		}
+		if err != nil && retry.worthLogging() {
+			l.Log.Warn("Cannot read the rules; if this lasts, check that the ControllerMesh manager is running", zap.Error(err))
+		}
+	}
+}
+
+func (l *Loop) listAndWatch(ctx context.Context, apply func(*unstructured.Unstructured)) error {
+	client := l.Client.Resource(configMaps).Namespace(l.Namespace)
+	options := metav1.ListOptions{FieldSelector: "metadata.name=" + rules.ConfigMapName}
+	listCtx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	list, err := client.List(listCtx, options)
+	if err != nil {
+		return err
+	}
+	for i := range list.Items {
+		apply(&list.Items[i])
+	}
+
+	ctx, cancel = context.WithTimeout(ctx, watchLife+rand.N(watchLife))
+	defer cancel()
+	options.ResourceVersion = list.GetResourceVersion()
+	changes, err := client.Watch(ctx, options)
+	if err != nil {
+		return err
+	}
+	defer changes.Stop()
+	for event := range changes.ResultChan() {
+		if event.Type == watch.Error {
+			return apierrors.FromObject(event.Object)
+		}
+		// A deletion changes nothing: the last rules stay in force.
+		if object, ok := event.Object.(*unstructured.Unstructured); ok && (event.Type == watch.Added || event.Type == watch.Modified) {
+			apply(object)
+		}
+	}
+	return nil
+}
+
+func (l *Loop) apply(configMap *unstructured.Unstructured) {
+	text, _, _ := unstructured.NestedString(configMap.Object, "data", rules.ConfigMapKey)
+	doc, err := rules.Decode(text)
+	if err == nil {
+		// Breakers come first, so that they hold from the operator's first request.
+		err = l.Apply(doc)
+		l.State.Apply(doc, l.PodUID)
+	}
+	if err != nil {
+		l.Metrics.RulesValid.Set(0)
+		l.SetProblem("rules", fmt.Sprintf("the proxy keeps its last good rules, because it cannot use ConfigMap %s: %v", rules.ConfigMapName, err))
+		return
+	}
+	l.Metrics.RulesValid.Set(1)
+	l.SetProblem("rules", "")
+}

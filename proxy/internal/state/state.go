@@ -1,0 +1,225 @@
+// Package state is what the proxy knows about its pod: the entry in force, whether the operator leads, and which
+// reads and writes are under way. One mutex orders all of it, so a write is either refused by a new entry or
+// counted by the acknowledgement of that entry. The package does no I/O.
+package state
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
+)
+
+const (
+	maxUnlistedLocks  = 4
+	maxUnlistedWrites = 16
+)
+
+// Snapshot is the entry in force. It never changes.
+type Snapshot struct {
+	// Access is nil unless the pod is sharded.
+	Access *rules.Access
+	// ShardLock names the lock that stands in for the operator's.
+	ShardLock string
+}
+
+// Lock returns the operator's lock, if the pod is sharded and the operator has one.
+func (s Snapshot) Lock() (rules.Lock, bool) {
+	if s.Access == nil || s.Access.View.Layout.Lock.Kind == rules.NoLock {
+		return rules.Lock{}, false
+	}
+	return s.Access.View.Layout.Lock, true
+}
+
+// State is safe for concurrent use.
+type State struct {
+	now     func() time.Time
+	changed chan struct{}
+
+	mu       sync.Mutex
+	snapshot Snapshot
+	applied  bool // There has been an entry.
+	servable bool // The entry lets the operator start.
+	closed   bool
+	epoch    int64
+	config   string
+	previous previousRun
+
+	leadership leadership
+	writes     writes
+	reads      reads
+
+	unlistedLocks, unlistedWrites []string
+}
+
+// previousRun is what an earlier proxy of this pod acknowledged last.
+type previousRun struct {
+	rules.Ack
+	// quietAt is when its last write must have ended.
+	quietAt time.Time
+}
+
+// New returns the state of a proxy that has no entry yet.
+func New(now func() time.Time) *State {
+	return &State{now: now, changed: make(chan struct{}, 1), writes: newWrites(), reads: newReads()}
+}
+
+// Changed receives when the acknowledgement may have changed.
+func (s *State) Changed() <-chan struct{} { return s.changed }
+
+// Notify makes Changed receive. It never blocks.
+func (s *State) Notify() {
+	select {
+	case s.changed <- struct{}{}:
+	default:
+	}
+}
+
+// Snapshot returns the entry in force.
+func (s *State) Snapshot() Snapshot {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.snapshot
+}
+
+// Shard is empty unless the pod is sharded.
+func (s *State) Shard() string {
+	if access := s.Snapshot().Access; access != nil {
+		return access.View.Shard
+	}
+	return ""
+}
+
+// Resume takes note of the acknowledgement that the pod's Lease held when this proxy started.
+func (s *State) Resume(ack rules.Ack) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.previous = previousRun{Ack: ack}
+	if !ack.Stopped && (ack.Config != "" || ack.Draining) {
+		s.previous.quietAt = s.now().Add(rules.WriteTimeout)
+	}
+}
+
+// Apply puts the pod's entry in force, as rules.Pod lays down.
+func (s *State) Apply(doc *rules.Rules, podUID string) {
+	defer s.Notify()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	entry := doc.Pods[podUID]
+	if entry == nil {
+		s.revoke()
+		return
+	}
+	if entry.Epoch < s.epoch {
+		return
+	}
+	s.applied, s.epoch, s.config = true, entry.Epoch, entry.Config
+	switch access := doc.Access(entry); {
+	case entry.Wait:
+		s.config = ""
+		s.revoke()
+	case access == nil:
+		// A pod that has been sharded never passes everything again, whatever its entry says.
+		s.servable = s.servable || entry.Config == ""
+		s.revoke()
+	default:
+		s.install(Snapshot{Access: access, ShardLock: rules.ShardLockName(entry.Config, entry.Shard)})
+		s.servable = true
+	}
+}
+
+func (s *State) install(next Snapshot) {
+	old := s.snapshot
+	s.snapshot = next
+	oldLock, _ := old.Lock()
+	newLock, _ := next.Lock()
+	lockChanged := old.ShardLock != next.ShardLock || oldLock != newLock
+	if lockChanged {
+		s.leadership = leadership{}
+	}
+	if lockChanged || !old.Access.View.Equal(next.Access.View) {
+		s.reads.changeView(next.Access.View.Layout, !s.servable)
+	}
+}
+
+func (s *State) revoke() {
+	if s.snapshot.Access != nil {
+		s.snapshot.Access = s.snapshot.Access.Revoked()
+	}
+}
+
+// Close shuts the fence for good.
+func (s *State) Close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
+}
+
+// Report is the state's part of an acknowledgement.
+type Report struct {
+	Ack rules.Ack
+	// Servable says that the operator may be served once Ack is stored.
+	Servable bool
+	// Recheck is when time alone may change Ack, if ever.
+	Recheck time.Time
+	// Stored, unless nil, must be given the resourceVersion of a write that is sent after this report was made.
+	// Reads wait for it.
+	Stored func(resourceVersion uint64)
+}
+
+// Report describes the state as it is now.
+func (s *State) Report() Report {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := s.now()
+	report := Report{Servable: s.servable, Stored: s.reads.settler(s.previous.Config != ""), Ack: rules.Ack{
+		Epoch: s.epoch, Config: s.config,
+		UnlistedLocks: slices.Clone(s.unlistedLocks), UnlistedWrites: slices.Clone(s.unlistedWrites),
+	}}
+	if !s.applied {
+		report.Ack.Epoch, report.Ack.Config = s.previous.Epoch, s.previous.Config
+	}
+	recheck := func(at time.Time) {
+		if at.After(now) && (report.Recheck.IsZero() || at.Before(report.Recheck)) {
+			report.Recheck = at
+		}
+	}
+	if s.leadership.holds(now) {
+		report.Ack.LeadingSince = s.leadership.since.UTC()
+		recheck(s.leadership.until)
+	}
+	// What the earlier proxy sent is unknown, but for one thing: its entry allowed it.
+	if now.Before(s.previous.quietAt) && (s.previous.Draining || s.previous.Epoch != report.Ack.Epoch || s.closed) {
+		report.Ack.Draining = true
+		recheck(s.previous.quietAt)
+	}
+	s.writes.each(now, func(target Target, quietAt time.Time) {
+		if s.forbids(target) {
+			report.Ack.Draining = true
+			recheck(quietAt)
+		}
+	})
+	s.writes.awaited = report.Ack.Draining
+	return report
+}
+
+// NoteUnlistedLock records a lock that the operator uses and its ShardingConfig does not name.
+func (s *State) NoteUnlistedLock(lock rules.Lock) {
+	s.note(&s.unlistedLocks, lock.String(), maxUnlistedLocks)
+}
+
+// NoteUnlistedWrite records a resource that the operator writes and that is not sharded.
+func (s *State) NoteUnlistedWrite(resource string) {
+	s.note(&s.unlistedWrites, resource, maxUnlistedWrites)
+}
+
+func (s *State) note(list *[]string, item string, limit int) {
+	const maxLength = 600 // More than any real name has.
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if at, found := slices.BinarySearch(*list, item); !found && len(*list) < limit && len(item) <= maxLength {
+		*list = slices.Insert(*list, at, item)
+		s.Notify()
+	}
+}

@@ -1,0 +1,56 @@
+package proxy
+
+import (
+	"fmt"
+	"net"
+	"path/filepath"
+	"strconv"
+
+	"go.uber.org/zap"
+
+	"ctrlmesh.dev/ctrlmesh/certs"
+	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+)
+
+// Options describe the pod that a proxy runs in.
+type Options struct {
+	Pod podspec.Runtime
+	// Trust has the pod's CA, and the folder in which the operator finds it.
+	Trust certs.Trust
+	// TokenFile holds the pod's token, for the proxy's own calls only.
+	TokenFile string
+
+	// APIPort is on loopback. With 0, Listen picks one.
+	APIPort uint16
+	// AdminAddr serves the startup probe and the metrics.
+	AdminAddr string
+	// EgressAddr is "" if the pod has no egress.
+	EgressAddr string
+
+	Version string
+	Log     *zap.Logger
+}
+
+// PodOptions returns the options for an injected pod, with the mesh's volumes under root, and makes the pod's CA
+// unless an earlier proxy has.
+func PodOptions(pod podspec.Runtime, root string) (Options, error) {
+	ca, err := certs.LoadPodCA(filepath.Join(root, podspec.KeyDir))
+	if err != nil {
+		return Options{}, fmt.Errorf("load the pod's CA: %w", err)
+	}
+	opts := Options{
+		Pod:       pod,
+		Trust:     certs.PodTrust(ca, pod),
+		TokenFile: filepath.Join(root, podspec.ServiceAccountDir, "token"),
+		APIPort:   pod.Ports.API(),
+		AdminAddr: address("", pod.Ports.Admin()),
+		Log:       zap.NewNop(),
+	}
+	opts.Trust.Dir, opts.Trust.ClusterCAFile = filepath.Join(root, opts.Trust.Dir), filepath.Join(root, opts.Trust.ClusterCAFile)
+	if pod.Egress {
+		opts.EgressAddr = address("127.0.0.1", pod.Ports.Egress())
+	}
+	return opts, nil
+}
+
+func address(host string, port uint16) string { return net.JoinHostPort(host, strconv.Itoa(int(port))) }

@@ -1,0 +1,163 @@
+// Package proxy is the sidecar. It stands in for the apiserver towards the operator, and passes each request
+// through one chain of stages; see Proxy.chain.
+package proxy
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/control"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/fence"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/lock"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/metrics"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/socket"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/state"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/upstream"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/view"
+)
+
+// republishEvery is how soon the operator's trust folder follows a change of the cluster's CA.
+const republishEvery = 30 * time.Second
+
+// Proxy is one pod's sidecar.
+type Proxy struct {
+	opts     Options
+	registry *prometheus.Registry
+	metrics  *metrics.Metrics
+	state    *state.State
+	upstream *upstream.Client
+	lock     *lock.Stage
+	traffic  *traffic
+	control  *control.Loop
+	leaf     *tls.Certificate
+
+	api   []net.Listener
+	admin net.Listener
+
+	rejections, clientCertificates recurring
+}
+
+// Listen publishes the pod's CA and opens the ports. Nothing is served before Run.
+func Listen(opts Options) (*Proxy, error) {
+	p := &Proxy{opts: opts, registry: prometheus.NewRegistry(), state: state.New(time.Now)}
+	p.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	p.metrics = metrics.New(p.registry, metrics.Source{Shard: p.state.Shard, Leading: p.state.Leading})
+	p.upstream = upstream.New(upstream.Options{Address: opts.Pod.APIServer, Dial: opts.Pod.DialAPIServer, Roots: opts.Trust.ClusterRoots}, opts.Log)
+	p.lock = &lock.Stage{State: p.state, Upstream: p.upstream, Namespace: opts.Pod.PodNamespace}
+
+	client, err := p.upstream.OwnClient(opts.TokenFile, "ctrlmesh-proxy/"+opts.Version)
+	if err != nil {
+		return nil, err
+	}
+	p.traffic, err = newTraffic(trafficEnv{
+		Log: opts.Log, Namespace: opts.Pod.PodNamespace, Pod: opts.Pod.PodName, PodUID: types.UID(opts.Pod.PodUID), Runtime: opts.Pod,
+		Client: client, Upstream: p.upstream.Transport(), CA: opts.Trust.CA, Trust: opts.Trust,
+		Registry: p.registry, EgressAddr: opts.EgressAddr, Changed: p.state.Notify,
+	})
+	if err != nil {
+		return nil, err
+	}
+	p.control = control.New(control.Options{
+		Namespace: opts.Pod.PodNamespace, PodUID: opts.Pod.PodUID, Version: opts.Version,
+		Client: client, State: p.state, Metrics: p.metrics, Log: opts.Log,
+		Apply: p.traffic.Apply, Report: p.traffic.Report,
+		Release: func(ctx context.Context) error { return p.lock.Release(ctx, client) },
+	})
+	if p.leaf, err = opts.Trust.CA.Issue(opts.Pod.ServerNames...); err != nil {
+		return nil, fmt.Errorf("issue the pod's certificate: %w", err)
+	}
+	if err := opts.Trust.Publish(); err != nil {
+		return nil, err
+	}
+	return p, p.listen()
+}
+
+// chain is the way of a request.
+func (p *Proxy) chain() http.Handler {
+	var next http.Handler = p.upstream
+	next = p.lock.Wrap(next)
+	next = (&view.Stage{State: p.state, Upstream: p.upstream, Filtered: p.metrics.Filtered}).Wrap(next)
+	next = (&fence.Stage{State: p.state, Refused: p.metrics.Fenced}).Wrap(next)
+	next = p.traffic.Wrap(next)
+	next = socket.Wrap(next)
+	next = p.metrics.Wrap(next)
+
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		info, err := request.Parse(r)
+		if err != nil {
+			request.Fail(w, http.StatusBadRequest, metav1.StatusReasonBadRequest, "ctrlmesh: "+err.Error())
+			return
+		}
+		r = r.WithContext(request.With(r.Context(), info))
+		if p.checkCredentials(w, r) && request.MarkDryRun(w, r) && p.lock.Mark(w, r) {
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+// Run serves until ctx ends, which in a pod means that the operator has exited. It returns once the writes under
+// way have ended, the shard's lock is released and the manager has been told.
+func (p *Proxy) Run(ctx context.Context) error {
+	defer p.upstream.Close()
+	// Everything else outlives the control loop, whose last steps wait for requests to end.
+	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopServing()
+	group, serving := errgroup.WithContext(serving)
+	ctx, stopControl := context.WithCancel(ctx)
+	defer stopControl()
+	context.AfterFunc(serving, stopControl)
+
+	api, admin := p.apiServer(serving), p.adminServer()
+	group.Go(func() error { return ignoreClosed(admin.Serve(p.admin)) })
+	for _, listener := range p.api {
+		group.Go(func() error {
+			defer func() { _ = listener.Close() }()
+			select {
+			case <-p.control.Ready(): // Until then, connections wait in the kernel's queue.
+				return ignoreClosed(api.ServeTLS(listener, "", ""))
+			case <-serving.Done():
+				return nil
+			}
+		})
+	}
+	group.Go(func() error { return p.traffic.Run(serving) })
+	group.Go(func() error { p.republish(serving); return nil })
+
+	p.control.Run(ctx)
+	closed := errors.Join(api.Close(), admin.Close())
+	stopServing()
+	return errors.Join(group.Wait(), closed)
+}
+
+func (p *Proxy) republish(ctx context.Context) {
+	for ticks := time.Tick(republishEvery); ; {
+		select {
+		case <-ticks:
+			if err := p.opts.Trust.Publish(); err != nil {
+				p.opts.Log.Error("Cannot update the CAs that the operator trusts", zap.Error(err))
+			}
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func ignoreClosed(err error) error {
+	if errors.Is(err, http.ErrServerClosed) {
+		return nil
+	}
+	return err
+}
