@@ -1,0 +1,2058 @@
+# Generated from the kustomize base in manifests/ by `make generate`. Do not edit.
+apiVersion: v1
+kind: Namespace
+metadata:
+  labels:
+    app.kubernetes.io/name: ctrlmesh
+    pod-security.kubernetes.io/enforce: restricted
+  name: ctrlmesh-system
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.22.0
+  labels:
+    app.kubernetes.io/name: ctrlmesh
+  name: circuitbreakers.ctrlmesh.dev
+spec:
+  group: ctrlmesh.dev
+  names:
+    categories:
+    - ctrlmesh
+    kind: CircuitBreaker
+    listKind: CircuitBreakerList
+    plural: circuitbreakers
+    shortNames:
+    - breaker
+    - breakers
+    singular: circuitbreaker
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.mode
+      name: Mode
+      type: string
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - description: Pods that enforce it, of all selected
+      jsonPath: .status.enforcing
+      name: Pods
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: CircuitBreaker limits what an operator may do.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: CircuitBreakerSpec says which pods are limited, and how.
+            properties:
+              mode:
+                default: Enforce
+                description: 'BreakerMode is Enforce, or Audit: count and report,
+                  but neither refuse nor delay.'
+                enum:
+                - Enforce
+                - Audit
+                type: string
+              rules:
+                description: 'Rules apply in order: each that matches, until an Allow
+                  or a refusal.'
+                items:
+                  description: BreakerRule is one limit.
+                  properties:
+                    action:
+                      description: Action is what a rule does to the requests that
+                        it matches.
+                      enum:
+                      - Trip
+                      - Throttle
+                      - Deny
+                      - Allow
+                      type: string
+                    match:
+                      description: |-
+                        Match selects requests: those that fit any of its entries. With no entry at all it selects every request for an
+                        API resource.
+                      properties:
+                        http:
+                          description: 'HTTP selects outbound calls. The pod needs
+                            ctrlmesh.dev/egress: "true".'
+                          items:
+                            description: HTTPMatch selects outbound calls.
+                            properties:
+                              methods:
+                                description: Methods are HTTP methods; none means
+                                  any.
+                                items:
+                                  maxLength: 32
+                                  type: string
+                                maxItems: 16
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              url:
+                                description: |-
+                                  URL is http or https, a host, and optionally a port and a path. In host and path, * stands for any run of
+                                  characters. With no path and no methods, an HTTPS rule sees connections rather than requests.
+                                maxLength: 2048
+                                type: string
+                            required:
+                            - url
+                            type: object
+                          maxItems: 16
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        resources:
+                          description: Resources select calls to the apiserver.
+                          items:
+                            description: ResourceMatch selects calls to the apiserver.
+                              A list that is omitted or empty means any.
+                            properties:
+                              apiGroups:
+                                description: APIGroups are group names without a version;
+                                  "" is the core group.
+                                items:
+                                  maxLength: 253
+                                  type: string
+                                maxItems: 32
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              names:
+                                description: Names are objects' names, in which *
+                                  stands for any run of characters.
+                                items:
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                maxItems: 256
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              namespaces:
+                                items:
+                                  description: NamespacePattern is a namespace's name,
+                                    in which * stands for any run of characters.
+                                  maxLength: 63
+                                  pattern: ^[a-z0-9*]([-a-z0-9*]*[a-z0-9*])?$
+                                  type: string
+                                maxItems: 256
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              resources:
+                                description: 'Resources are plural names as in RBAC:
+                                  pods, pods/eviction, pods/*, */scale or *.'
+                                items:
+                                  maxLength: 127
+                                  type: string
+                                maxItems: 64
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              verbs:
+                                description: Verbs are as in RBAC, but delete also
+                                  covers evictions and deletecollection.
+                                items:
+                                  description: Verb is a verb as RBAC names it, or
+                                    * for all.
+                                  enum:
+                                  - get
+                                  - list
+                                  - watch
+                                  - create
+                                  - update
+                                  - patch
+                                  - delete
+                                  - deletecollection
+                                  - '*'
+                                  type: string
+                                maxItems: 9
+                                type: array
+                                x-kubernetes-list-type: atomic
+                            type: object
+                          maxItems: 16
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      type: object
+                    name:
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    rate:
+                      description: Rate is a budget that holds Burst requests and
+                        regains Requests of them, evenly, in each Interval.
+                      properties:
+                        burst:
+                          description: Burst defaults to Requests.
+                          format: int32
+                          maximum: 1000000
+                          minimum: 1
+                          type: integer
+                        interval:
+                          maxLength: 32
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a duration above zero, such as 500ms,
+                              30s, 5m or 24h
+                            rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h)){1,4}$')
+                              && duration(self) > duration('0s')
+                        requests:
+                          format: int32
+                          maximum: 1000000
+                          minimum: 1
+                          type: integer
+                      required:
+                      - interval
+                      - requests
+                      type: object
+                    recoverAfter:
+                      description: RecoverAfter closes an open rule after this long.
+                        Without it, the rule stays open until it is reset.
+                      maxLength: 32
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a duration above zero, such as 500ms, 30s,
+                          5m or 24h
+                        rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h)){1,4}$')
+                          && duration(self) > duration('0s')
+                    scope:
+                      description: Scope defaults to Operator for Trip, and to Pod
+                        for Throttle.
+                      enum:
+                      - Operator
+                      - Pod
+                      type: string
+                  required:
+                  - action
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - fieldPath: .rate
+                    message: is required for Trip and Throttle
+                    rule: '!(self.action in [''Trip'', ''Throttle'']) || has(self.rate)'
+                  - fieldPath: .rate
+                    message: 'Allow and Deny take no rate: remove it, or use Trip
+                      or Throttle'
+                    rule: self.action in ['Trip', 'Throttle'] || !has(self.rate)
+                  - fieldPath: .scope
+                    message: Allow and Deny take no scope
+                    rule: self.action in ['Trip', 'Throttle'] || !has(self.scope)
+                  - fieldPath: .recoverAfter
+                    message: is only for Trip
+                    rule: self.action == 'Trip' || !has(self.recoverAfter)
+                maxItems: 256
+                minItems: 1
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              selector:
+                description: Selector picks meshed pods in this namespace. An empty
+                  one picks them all.
+                properties:
+                  matchExpressions:
+                    description: matchExpressions is a list of label selector requirements.
+                      The requirements are ANDed.
+                    items:
+                      description: |-
+                        A label selector requirement is a selector that contains values, a key, and an operator that
+                        relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies
+                            to.
+                          type: string
+                        operator:
+                          description: |-
+                            operator represents a key's relationship to a set of values.
+                            Valid operators are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: |-
+                            values is an array of string values. If the operator is In or NotIn,
+                            the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                            the values array must be empty. This array is replaced during a strategic
+                            merge patch.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: |-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                      map is equivalent to an element of matchExpressions, whose key field is "key", the
+                      operator is "In", and the values array contains only "value". The requirements are ANDed.
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+            required:
+            - rules
+            - selector
+            type: object
+          status:
+            description: CircuitBreakerStatus is what the manager last saw.
+            properties:
+              conditions:
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              enforcing:
+                description: Enforcing counts the selected pods that have the current
+                  rules, as in "2/3".
+                type: string
+              observedGeneration:
+                format: int64
+                type: integer
+              observedReset:
+                description: ObservedReset is the value of the annotation ctrlmesh.dev/reset
+                  that this status reflects.
+                type: string
+              rules:
+                items:
+                  description: |-
+                    BreakerRuleStatus describes one rule. Its counts are sums over the pods that run now, up to 10 seconds old. In Audit
+                    mode they say what would have happened.
+                  properties:
+                    delayed:
+                      format: int64
+                      type: integer
+                    matched:
+                      format: int64
+                      type: integer
+                    name:
+                      type: string
+                    openedAt:
+                      format: date-time
+                      type: string
+                    openedBy:
+                      description: OpenedBy is the pod whose request opened the rule.
+                      type: string
+                    recoversAt:
+                      format: date-time
+                      type: string
+                    refused:
+                      format: int64
+                      type: integer
+                    state:
+                      description: RuleState is where a breaker's rule or a fault
+                        stands.
+                      type: string
+                  required:
+                  - name
+                  - state
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              state:
+                description: State is Open or WouldOpen if any rule is, and otherwise
+                  Closed.
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.22.0
+  labels:
+    app.kubernetes.io/name: ctrlmesh
+  name: faultinjections.ctrlmesh.dev
+spec:
+  group: ctrlmesh.dev
+  names:
+    categories:
+    - ctrlmesh
+    kind: FaultInjection
+    listKind: FaultInjectionList
+    plural: faultinjections
+    shortNames:
+    - fault
+    - faults
+    singular: faultinjection
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .status.endsAt
+      name: Ends
+      type: string
+    - description: Pods that enforce it, of all selected
+      jsonPath: .status.enforcing
+      name: Pods
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: FaultInjection makes some of an operator's calls go wrong, for
+          a time.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: FaultInjectionSpec says which pods get which faults, and
+              for how long.
+            properties:
+              duration:
+                description: Duration counts from the object's creation. The proxies
+                  end the faults by themselves.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration above zero, such as 500ms, 30s, 5m or
+                    24h
+                  rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h)){1,4}$')
+                    && duration(self) > duration('0s')
+              faults:
+                description: Faults apply in order, each by its own chance, until
+                  one aborts the request.
+                items:
+                  description: Fault is one effect on a share of some requests.
+                  properties:
+                    abort:
+                      description: Abort answers with an error. The request is not
+                        sent.
+                      properties:
+                        httpStatus:
+                          format: int32
+                          maximum: 599
+                          minimum: 400
+                          type: integer
+                      required:
+                      - httpStatus
+                      type: object
+                    delay:
+                      description: Delay holds the request before it is sent.
+                      maxLength: 32
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a duration above zero, such as 500ms, 30s,
+                          5m or 24h
+                        rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h)){1,4}$')
+                          && duration(self) > duration('0s')
+                    dropResponse:
+                      description: DropResponse sends the request and loses its answer.
+                      type: boolean
+                    match:
+                      description: |-
+                        Match selects requests: those that fit any of its entries. With no entry at all it selects every request for an
+                        API resource.
+                      properties:
+                        http:
+                          description: 'HTTP selects outbound calls. The pod needs
+                            ctrlmesh.dev/egress: "true".'
+                          items:
+                            description: HTTPMatch selects outbound calls.
+                            properties:
+                              methods:
+                                description: Methods are HTTP methods; none means
+                                  any.
+                                items:
+                                  maxLength: 32
+                                  type: string
+                                maxItems: 16
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              url:
+                                description: |-
+                                  URL is http or https, a host, and optionally a port and a path. In host and path, * stands for any run of
+                                  characters. With no path and no methods, an HTTPS rule sees connections rather than requests.
+                                maxLength: 2048
+                                type: string
+                            required:
+                            - url
+                            type: object
+                          maxItems: 16
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        resources:
+                          description: Resources select calls to the apiserver.
+                          items:
+                            description: ResourceMatch selects calls to the apiserver.
+                              A list that is omitted or empty means any.
+                            properties:
+                              apiGroups:
+                                description: APIGroups are group names without a version;
+                                  "" is the core group.
+                                items:
+                                  maxLength: 253
+                                  type: string
+                                maxItems: 32
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              names:
+                                description: Names are objects' names, in which *
+                                  stands for any run of characters.
+                                items:
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                maxItems: 256
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              namespaces:
+                                items:
+                                  description: NamespacePattern is a namespace's name,
+                                    in which * stands for any run of characters.
+                                  maxLength: 63
+                                  pattern: ^[a-z0-9*]([-a-z0-9*]*[a-z0-9*])?$
+                                  type: string
+                                maxItems: 256
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              resources:
+                                description: 'Resources are plural names as in RBAC:
+                                  pods, pods/eviction, pods/*, */scale or *.'
+                                items:
+                                  maxLength: 127
+                                  type: string
+                                maxItems: 64
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              verbs:
+                                description: Verbs are as in RBAC, but delete also
+                                  covers evictions and deletecollection.
+                                items:
+                                  description: Verb is a verb as RBAC names it, or
+                                    * for all.
+                                  enum:
+                                  - get
+                                  - list
+                                  - watch
+                                  - create
+                                  - update
+                                  - patch
+                                  - delete
+                                  - deletecollection
+                                  - '*'
+                                  type: string
+                                maxItems: 9
+                                type: array
+                                x-kubernetes-list-type: atomic
+                            type: object
+                          maxItems: 16
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      type: object
+                    name:
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    percent:
+                      description: Percent is the chance that a matching request is
+                        hit. 0 means never.
+                      format: int32
+                      maximum: 100
+                      minimum: 0
+                      type: integer
+                    watch:
+                      description: Watch disturbs watches, also those that are already
+                        open.
+                      properties:
+                        expireAfter:
+                          description: ExpireAfter ends the watch after this long
+                            with a 410 event, so that the client must list again.
+                          maxLength: 32
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a duration above zero, such as 500ms,
+                              30s, 5m or 24h
+                            rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h)){1,4}$')
+                              && duration(self) > duration('0s')
+                        lag:
+                          description: Lag delivers each event this much later.
+                          maxLength: 32
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a duration above zero, such as 500ms,
+                              30s, 5m or 24h
+                            rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h)){1,4}$')
+                              && duration(self) > duration('0s')
+                      type: object
+                      x-kubernetes-validations:
+                      - message: needs exactly one of lag and expireAfter
+                        rule: has(self.lag) != has(self.expireAfter)
+                  required:
+                  - name
+                  - percent
+                  type: object
+                  x-kubernetes-validations:
+                  - message: 'needs exactly one effect: abort, delay, dropResponse
+                      or watch'
+                    rule: '(has(self.abort) ? 1 : 0) + (has(self.delay) ? 1 : 0) +
+                      (has(self.dropResponse) && self.dropResponse ? 1 : 0) + (has(self.watch)
+                      ? 1 : 0) == 1'
+                maxItems: 256
+                minItems: 1
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              selector:
+                description: Selector picks meshed pods in this namespace. An empty
+                  one picks them all.
+                properties:
+                  matchExpressions:
+                    description: matchExpressions is a list of label selector requirements.
+                      The requirements are ANDed.
+                    items:
+                      description: |-
+                        A label selector requirement is a selector that contains values, a key, and an operator that
+                        relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies
+                            to.
+                          type: string
+                        operator:
+                          description: |-
+                            operator represents a key's relationship to a set of values.
+                            Valid operators are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: |-
+                            values is an array of string values. If the operator is In or NotIn,
+                            the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                            the values array must be empty. This array is replaced during a strategic
+                            merge patch.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: |-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                      map is equivalent to an element of matchExpressions, whose key field is "key", the
+                      operator is "In", and the values array contains only "value". The requirements are ANDed.
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+            required:
+            - duration
+            - faults
+            - selector
+            type: object
+          status:
+            description: FaultInjectionStatus is what the manager last saw.
+            properties:
+              conditions:
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              endsAt:
+                format: date-time
+                type: string
+              enforcing:
+                description: Enforcing counts the selected pods that have the current
+                  rules, as in "2/3".
+                type: string
+              faults:
+                items:
+                  description: FaultStatus describes one fault. Its counts are sums
+                    over the pods that run now, up to 10 seconds old.
+                  properties:
+                    injected:
+                      format: int64
+                      type: integer
+                    matched:
+                      format: int64
+                      type: integer
+                    name:
+                      type: string
+                    state:
+                      description: RuleState is where a breaker's rule or a fault
+                        stands.
+                      type: string
+                  required:
+                  - name
+                  - state
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              observedGeneration:
+                format: int64
+                type: integer
+              state:
+                description: State is Active or Expired.
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.22.0
+  labels:
+    app.kubernetes.io/name: ctrlmesh
+  name: shardingconfigs.ctrlmesh.dev
+spec:
+  group: ctrlmesh.dev
+  names:
+    categories:
+    - ctrlmesh
+    kind: ShardingConfig
+    listKind: ShardingConfigList
+    plural: shardingconfigs
+    shortNames:
+    - shardcfg
+    singular: shardingconfig
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - description: Shards that are served, of all
+      jsonPath: .status.served
+      name: Shards
+      type: string
+    - jsonPath: .status.pods
+      name: Pods
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.rollout.phase
+      name: Rollout
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: ShardingConfig splits an operator's work among its pods.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: ShardingConfigSpec says which operator is sharded, and how.
+            properties:
+              handoverPolicy:
+                default: Restart
+                description: HandoverPolicy says how a pod learns that its share has
+                  changed.
+                enum:
+                - Restart
+                - Live
+                type: string
+              labelPolicy:
+                default: Managed
+                description: LabelPolicy says whether sharded objects get a slot label,
+                  which lets the apiserver do the filtering.
+                enum:
+                - Managed
+                - None
+                type: string
+              leaderElection:
+                description: LeaderElection names the lock that the operator uses.
+                  Each shard gets one of its own.
+                properties:
+                  name:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  namespace:
+                    description: Namespace defaults to that of the ShardingConfig.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                  type:
+                    description: LockType is the kind of object that the operator
+                      elects its leader with.
+                    enum:
+                    - Lease
+                    - ConfigMap
+                    - None
+                    type: string
+                required:
+                - type
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .name
+                  message: is required unless type is None
+                  rule: self.type == 'None' || has(self.name)
+                - message: type None takes no name and no namespace
+                  rule: self.type != 'None' || (!has(self.name) && !has(self.__namespace__))
+              limits:
+                description: Limits are dedicated shards. The first match wins, ahead
+                  of the canary and the root shards.
+                items:
+                  description: DedicatedShard serves some namespaces and nothing else.
+                  properties:
+                    name:
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: 'clashes with a built-in shard name: numbers and
+                          canary are taken'
+                        rule: self != 'canary' && !self.matches('^[0-9]+$')
+                    namespaces:
+                      items:
+                        description: NamespacePattern is a namespace's name, in which
+                          * stands for any run of characters.
+                        maxLength: 63
+                        pattern: ^[a-z0-9*]([-a-z0-9*]*[a-z0-9*])?$
+                        type: string
+                      maxItems: 256
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: set
+                    podSelector:
+                      description: PodSelector reserves the pods that it matches for
+                        this shard.
+                      properties:
+                        matchExpressions:
+                          description: matchExpressions is a list of label selector
+                            requirements. The requirements are ANDed.
+                          items:
+                            description: |-
+                              A label selector requirement is a selector that contains values, a key, and an operator that
+                              relates the key and values.
+                            properties:
+                              key:
+                                description: key is the label key that the selector
+                                  applies to.
+                                type: string
+                              operator:
+                                description: |-
+                                  operator represents a key's relationship to a set of values.
+                                  Valid operators are In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: |-
+                                  values is an array of string values. If the operator is In or NotIn,
+                                  the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                  the values array must be empty. This array is replaced during a strategic
+                                  merge patch.
+                                items:
+                                  type: string
+                                type: array
+                                x-kubernetes-list-type: atomic
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: |-
+                            matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                            map is equivalent to an element of matchExpressions, whose key field is "key", the
+                            operator is "In", and the values array contains only "value". The requirements are ANDed.
+                          type: object
+                      type: object
+                      x-kubernetes-map-type: atomic
+                  required:
+                  - name
+                  - namespaces
+                  type: object
+                maxItems: 63
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              resources:
+                description: Resources lists what is sharded. Everything else passes
+                  through.
+                items:
+                  description: ShardedResources selects resources and says how they
+                    are split. For a resource listed twice, the first entry counts.
+                  properties:
+                    apiGroups:
+                      description: APIGroups are group names without a version; ""
+                        is the core group.
+                      items:
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be one group's name in lower case, such as
+                            apps, with no version and no wildcard
+                          rule: self.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$')
+                      maxItems: 8
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: set
+                    read:
+                      default: Own
+                      description: ReadScope is what a shard sees in lists and watches.
+                      enum:
+                      - Own
+                      - All
+                      type: string
+                    resources:
+                      description: Resources are plural names, as in RBAC. Subresources
+                        go with their object.
+                      items:
+                        maxLength: 63
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be one resource's plural name in lower case,
+                            such as pods, with no subresource and no wildcard
+                          rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                      maxItems: 32
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: set
+                    shardBy:
+                      default: Namespace
+                      description: ShardBy is ignored for cluster-scoped objects,
+                        which go by name.
+                      enum:
+                      - Namespace
+                      - Name
+                      type: string
+                    sharedNamespaces:
+                      description: SharedNamespaces are where every shard reads and
+                        writes these resources.
+                      items:
+                        description: NamespacePattern is a namespace's name, in which
+                          * stands for any run of characters.
+                        maxLength: 63
+                        pattern: ^[a-z0-9*]([-a-z0-9*]*[a-z0-9*])?$
+                        type: string
+                      maxItems: 32
+                      type: array
+                      x-kubernetes-list-type: set
+                    write:
+                      default: Own
+                      description: 'WriteScope says who may write: the owner, shard
+                        "0", or any shard.'
+                      enum:
+                      - Own
+                      - Primary
+                      - Any
+                      type: string
+                  required:
+                  - apiGroups
+                  - resources
+                  type: object
+                  x-kubernetes-validations:
+                  - fieldPath: .read
+                    message: 'write: Primary needs read: All, or shard 0 would not
+                      see all that it must write'
+                    rule: '!has(self.write) || self.write != ''Primary'' || (has(self.read)
+                      && self.read == ''All'')'
+                maxItems: 32
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: atomic
+              rollout:
+                description: Rollout makes a changed pod template reach only the listed
+                  shards, one at a time.
+                properties:
+                  paused:
+                    description: Paused holds the rollout where it is. Pausing and
+                      resuming retries a halted rollout.
+                    type: boolean
+                  shards:
+                    description: |-
+                      Shards get the new revision, in this order. "*" stands for all that are not named before it, the canary first.
+                      An empty list holds every shard.
+                    items:
+                      maxLength: 63
+                      type: string
+                    maxItems: 65
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  soak:
+                    description: Soak is how long a shard must run well on the new
+                      revision before the next one starts.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 30s or 2m
+                      rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h)){1,4}$')
+                required:
+                - shards
+                type: object
+              root:
+                description: Root spreads everything that no dedicated shard takes.
+                properties:
+                  canary:
+                    description: Canary adds a shard named "canary".
+                    properties:
+                      namespaces:
+                        items:
+                          description: NamespacePattern is a namespace's name, in
+                            which * stands for any run of characters.
+                          maxLength: 63
+                          pattern: ^[a-z0-9*]([-a-z0-9*]*[a-z0-9*])?$
+                          type: string
+                        maxItems: 256
+                        type: array
+                        x-kubernetes-list-type: set
+                      percent:
+                        description: Percent is the canary's share of everything else.
+                          Raising it only adds to the canary.
+                        format: int32
+                        maximum: 100
+                        minimum: 0
+                        type: integer
+                      podSelector:
+                        description: PodSelector reserves the pods that it matches
+                          for this shard.
+                        properties:
+                          matchExpressions:
+                            description: matchExpressions is a list of label selector
+                              requirements. The requirements are ANDed.
+                            items:
+                              description: |-
+                                A label selector requirement is a selector that contains values, a key, and an operator that
+                                relates the key and values.
+                              properties:
+                                key:
+                                  description: key is the label key that the selector
+                                    applies to.
+                                  type: string
+                                operator:
+                                  description: |-
+                                    operator represents a key's relationship to a set of values.
+                                    Valid operators are In, NotIn, Exists and DoesNotExist.
+                                  type: string
+                                values:
+                                  description: |-
+                                    values is an array of string values. If the operator is In or NotIn,
+                                    the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                    the values array must be empty. This array is replaced during a strategic
+                                    merge patch.
+                                  items:
+                                    type: string
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                              required:
+                              - key
+                              - operator
+                              type: object
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          matchLabels:
+                            additionalProperties:
+                              type: string
+                            description: |-
+                              matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                              map is equivalent to an element of matchExpressions, whose key field is "key", the
+                              operator is "In", and the values array contains only "value". The requirements are ANDed.
+                            type: object
+                        type: object
+                        x-kubernetes-map-type: atomic
+                    type: object
+                  shards:
+                    description: Shards is how many there are. They are named "0",
+                      "1" and so on.
+                    format: int32
+                    maximum: 64
+                    minimum: 1
+                    type: integer
+                required:
+                - shards
+                type: object
+              selector:
+                description: Selector picks the operator's pods in this namespace.
+                properties:
+                  matchExpressions:
+                    description: matchExpressions is a list of label selector requirements.
+                      The requirements are ANDed.
+                    items:
+                      description: |-
+                        A label selector requirement is a selector that contains values, a key, and an operator that
+                        relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies
+                            to.
+                          type: string
+                        operator:
+                          description: |-
+                            operator represents a key's relationship to a set of values.
+                            Valid operators are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: |-
+                            values is an array of string values. If the operator is In or NotIn,
+                            the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                            the values array must be empty. This array is replaced during a strategic
+                            merge patch.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: |-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                      map is equivalent to an element of matchExpressions, whose key field is "key", the
+                      operator is "In", and the values array contains only "value". The requirements are ANDed.
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+                x-kubernetes-validations:
+                - message: is immutable
+                  rule: self == oldSelf
+                - message: must not be empty
+                  rule: (has(self.matchLabels) && self.matchLabels.size() > 0) ||
+                    (has(self.matchExpressions) && self.matchExpressions.size() >
+                    0)
+            required:
+            - leaderElection
+            - resources
+            - root
+            - selector
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .root.shards
+              message: 'at most 64 shards in all: root.shards, the canary and limits'
+              rule: 'self.root.shards + (has(self.root.canary) ? 1 : 0) + (has(self.limits)
+                ? self.limits.size() : 0) <= 64'
+            - fieldPath: .rollout.shards
+              message: names a shard that this config does not have
+              rule: '!has(self.rollout) || self.rollout.shards.all(s, s == ''*'' ||
+                (s == ''canary'' && has(self.root.canary)) || (s.matches(''^(0|[1-9][0-9]?)$'')
+                && int(s) < self.root.shards) || (has(self.limits) && self.limits.exists(l,
+                l.name == s)))'
+          status:
+            description: ShardingConfigStatus is what the manager last saw.
+            properties:
+              conditions:
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                format: int64
+                type: integer
+              pods:
+                description: Pods counts the pods that belong to a shard.
+                format: int32
+                type: integer
+              rollout:
+                description: RolloutStatus describes the rollout. With several workloads,
+                  it describes the one that most needs attention.
+                properties:
+                  message:
+                    type: string
+                  phase:
+                    description: RolloutPhase sums up a rollout.
+                    type: string
+                  revision:
+                    description: Revision is the hash of the newest pod template.
+                    type: string
+                required:
+                - phase
+                type: object
+              served:
+                description: Served counts the shards that have a working leader,
+                  as in "2/3".
+                type: string
+              shards:
+                items:
+                  description: ShardStatus describes one shard.
+                  properties:
+                    leader:
+                      description: Leader is the pod that may write for this shard.
+                      type: string
+                    name:
+                      type: string
+                    namespaces:
+                      description: Namespaces are the patterns that the shard serves
+                        besides its slots.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    phase:
+                      description: Phase is the shard's place in the rollout.
+                      type: string
+                    pods:
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    revision:
+                      description: Revision is the hash of the leader's pod template.
+                      type: string
+                    slots:
+                      description: Slots is the shard's share of the 256 hash slots.
+                      format: int32
+                      type: integer
+                  required:
+                  - name
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              unlistedLocks:
+                description: UnlistedLocks are locks that the operator uses but spec.leaderElection
+                  does not name.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
+              unlistedWrites:
+                description: UnlistedWrites are resources that the operator writes
+                  but spec.resources does not list. They are not fenced.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
+            type: object
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: metadata.name must be at most 63 characters
+          rule: self.metadata.name.size() <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  labels:
+    app.kubernetes.io/name: ctrlmesh
+  name: ctrlmesh-manager
+  namespace: ctrlmesh-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/name: ctrlmesh
+  name: ctrlmesh-manager
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - pods/status
+  verbs:
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - namespaces
+  verbs:
+  - get
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - roles
+  - rolebindings
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+- apiGroups:
+  - apps
+  resources:
+  - deployments
+  - statefulsets
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - apps
+  resources:
+  - replicasets
+  - controllerrevisions
+  verbs:
+  - get
+  - list
+- apiGroups:
+  - ""
+  - events.k8s.io
+  resources:
+  - events
+  verbs:
+  - create
+  - patch
+- apiGroups:
+  - ctrlmesh.dev
+  resources:
+  - shardingconfigs
+  - circuitbreakers
+  - faultinjections
+  verbs:
+  - get
+  - list
+  - watch
+  - update
+  - patch
+- apiGroups:
+  - ctrlmesh.dev
+  resources:
+  - shardingconfigs/status
+  - shardingconfigs/finalizers
+  - circuitbreakers/status
+  - circuitbreakers/finalizers
+  - faultinjections/status
+  - faultinjections/finalizers
+  verbs:
+  - get
+  - update
+  - patch
+- apiGroups:
+  - authorization.k8s.io
+  resources:
+  - subjectaccessreviews
+  verbs:
+  - create
+- apiGroups:
+  - admissionregistration.k8s.io
+  resourceNames:
+  - ctrlmesh-inject
+  - ctrlmesh-slots
+  resources:
+  - mutatingwebhookconfigurations
+  verbs:
+  - get
+  - list
+  - watch
+  - update
+  - patch
+- apiGroups:
+  - admissionregistration.k8s.io
+  resourceNames:
+  - ctrlmesh-validate
+  resources:
+  - validatingwebhookconfigurations
+  verbs:
+  - get
+  - list
+  - watch
+  - update
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: ctrlmesh
+  name: ctrlmesh-manager
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: ctrlmesh-manager
+subjects:
+- kind: ServiceAccount
+  name: ctrlmesh-manager
+  namespace: ctrlmesh-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/name: ctrlmesh
+  name: ctrlmesh-manager
+  namespace: ctrlmesh-system
+rules:
+- apiGroups:
+  - ""
+  resourceNames:
+  - ctrlmesh-webhook
+  resources:
+  - secrets
+  verbs:
+  - get
+  - list
+  - watch
+  - update
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: ctrlmesh
+  name: ctrlmesh-manager
+  namespace: ctrlmesh-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: ctrlmesh-manager
+subjects:
+- kind: ServiceAccount
+  name: ctrlmesh-manager
+  namespace: ctrlmesh-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/name: ctrlmesh
+  name: ctrlmesh-backfill
+rules:
+- apiGroups:
+  - '*'
+  resources:
+  - '*'
+  verbs:
+  - list
+  - watch
+  - patch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: ctrlmesh
+  name: ctrlmesh-backfill
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: ctrlmesh-backfill
+subjects:
+- kind: ServiceAccount
+  name: ctrlmesh-manager
+  namespace: ctrlmesh-system
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  labels:
+    app.kubernetes.io/name: ctrlmesh
+  name: ctrlmesh-manager
+  namespace: ctrlmesh-system
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: ctrlmesh
+  strategy:
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: ctrlmesh
+    spec:
+      containers:
+      - args:
+        - --namespace=$(POD_NAMESPACE)
+        - --proxy-image=ctrlmesh.dev/proxy:dev
+        command:
+        - /ctrlmesh-manager
+        env:
+        - name: POD_NAMESPACE
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.namespace
+        image: ctrlmesh.dev/manager:dev
+        imagePullPolicy: IfNotPresent
+        lifecycle:
+          preStop:
+            sleep:
+              seconds: 3
+        livenessProbe:
+          failureThreshold: 6
+          httpGet:
+            path: /healthz
+            port: health
+          timeoutSeconds: 5
+        name: manager
+        ports:
+        - containerPort: 9443
+          name: webhook
+        - containerPort: 8080
+          name: metrics
+        - containerPort: 8081
+          name: health
+        readinessProbe:
+          httpGet:
+            path: /readyz
+            port: health
+          periodSeconds: 2
+          timeoutSeconds: 5
+        resources:
+          requests:
+            cpu: 50m
+            memory: 64Mi
+        securityContext:
+          allowPrivilegeEscalation: false
+          capabilities:
+            drop:
+            - ALL
+          readOnlyRootFilesystem: true
+        terminationMessagePolicy: FallbackToLogsOnError
+      nodeSelector:
+        kubernetes.io/os: linux
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      serviceAccountName: ctrlmesh-manager
+      topologySpreadConstraints:
+      - labelSelector:
+          matchLabels:
+            app.kubernetes.io/name: ctrlmesh
+        maxSkew: 1
+        topologyKey: kubernetes.io/hostname
+        whenUnsatisfiable: ScheduleAnyway
+---
+apiVersion: v1
+kind: Service
+metadata:
+  labels:
+    app.kubernetes.io/name: ctrlmesh
+  name: ctrlmesh-webhook
+  namespace: ctrlmesh-system
+spec:
+  ports:
+  - name: webhook
+    port: 443
+    targetPort: webhook
+  selector:
+    app.kubernetes.io/name: ctrlmesh
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  labels:
+    app.kubernetes.io/name: ctrlmesh
+  name: ctrlmesh-manager
+  namespace: ctrlmesh-system
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: ctrlmesh
+  unhealthyPodEvictionPolicy: AlwaysAllow
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  labels:
+    app.kubernetes.io/name: ctrlmesh
+  name: ctrlmesh-inject
+webhooks:
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: ctrlmesh-webhook
+      namespace: ctrlmesh-system
+      path: /inject
+  failurePolicy: Fail
+  matchConditions:
+  - expression: |-
+      [object.metadata].exists(m,
+
+        [has(m.labels) ? m.labels : {}, has(m.annotations) ? m.annotations : {}].exists(keys, keys.exists(k,
+          k.matches('(?i)^(ctrl|controller)-?mesh([.][a-z]+)?/') && !k.endsWith('-slot') &&
+          !(k == 'ctrlmesh.dev/inject' && keys[k] == 'false')))) ||
+      (has(object.spec.initContainers) && object.spec.initContainers.exists(c, c.name == 'ctrlmesh-proxy'))
+    name: mentions-the-mesh
+  name: inject.ctrlmesh.dev
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - ctrlmesh-system
+  reinvocationPolicy: IfNeeded
+  rules:
+  - apiGroups:
+    - ""
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    resources:
+    - pods
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: ctrlmesh-webhook
+      namespace: ctrlmesh-system
+      path: /inject
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: (has(object.metadata.labels) && 'ctrlmesh.dev/inject' in object.metadata.labels)
+      || (has(object.metadata.annotations) && 'ctrlmesh.dev/inject' in object.metadata.annotations)
+    name: asks-for-injection
+  name: own-namespace.ctrlmesh.dev
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: In
+      values:
+      - ctrlmesh-system
+  rules:
+  - apiGroups:
+    - ""
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    resources:
+    - pods
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 2
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  labels:
+    app.kubernetes.io/name: ctrlmesh
+  name: ctrlmesh-slots
+webhooks:
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: ctrlmesh-webhook
+      namespace: ctrlmesh-system
+      path: /stamp-namespace
+  failurePolicy: Ignore
+  name: namespace-slot.ctrlmesh.dev
+  sideEffects: None
+  timeoutSeconds: 1
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: ctrlmesh-webhook
+      namespace: ctrlmesh-system
+      path: /stamp-name
+  failurePolicy: Ignore
+  name: name-slot.ctrlmesh.dev
+  sideEffects: None
+  timeoutSeconds: 1
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  labels:
+    app.kubernetes.io/name: ctrlmesh
+  name: ctrlmesh-validate
+webhooks:
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: ctrlmesh-webhook
+      namespace: ctrlmesh-system
+      path: /validate-shardingconfig
+  failurePolicy: Fail
+  matchConditions:
+  - expression: oldObject == null || object.spec != oldObject.spec
+    name: spec-changed
+  name: shardingconfigs.ctrlmesh.dev
+  rules:
+  - apiGroups:
+    - ctrlmesh.dev
+    apiVersions:
+    - v1alpha1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - shardingconfigs
+  sideEffects: None
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: ctrlmesh-webhook
+      namespace: ctrlmesh-system
+      path: /validate-circuitbreaker
+  failurePolicy: Fail
+  matchConditions:
+  - expression: oldObject == null || object.spec != oldObject.spec
+    name: spec-changed
+  name: circuitbreakers.ctrlmesh.dev
+  rules:
+  - apiGroups:
+    - ctrlmesh.dev
+    apiVersions:
+    - v1alpha1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - circuitbreakers
+  sideEffects: None
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: ctrlmesh-webhook
+      namespace: ctrlmesh-system
+      path: /validate-faultinjection
+  failurePolicy: Fail
+  matchConditions:
+  - expression: oldObject == null || object.spec != oldObject.spec
+    name: spec-changed
+  name: faultinjections.ctrlmesh.dev
+  rules:
+  - apiGroups:
+    - ctrlmesh.dev
+    apiVersions:
+    - v1alpha1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - faultinjections
+  sideEffects: None
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: ctrlmesh-webhook
+      namespace: ctrlmesh-system
+      path: /advise
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: |-
+      [object.metadata, object.spec.template.metadata].exists(m,
+
+        [has(m.labels) ? m.labels : {}, has(m.annotations) ? m.annotations : {}].exists(keys, keys.exists(k,
+          k.matches('(?i)^(ctrl|controller)-?mesh([.][a-z]+)?/') && !k.endsWith('-slot'))))
+    name: mentions-the-mesh
+  name: workloads.ctrlmesh.dev
+  rules:
+  - apiGroups:
+    - apps
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - deployments
+    - statefulsets
+    - daemonsets
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 2

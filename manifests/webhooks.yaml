@@ -52,10 +52,17 @@ kind: MutatingWebhookConfiguration
 metadata:
   name: ctrlmesh-slots
 webhooks:
-- name: slots.ctrlmesh.dev
+- name: namespace-slot.ctrlmesh.dev
   admissionReviewVersions: [v1]
   clientConfig:
-    service: {name: ctrlmesh-webhook, namespace: ctrlmesh-system, path: /stamp}
+    service: {name: ctrlmesh-webhook, namespace: ctrlmesh-system, path: /stamp-namespace}
+  failurePolicy: Ignore
+  sideEffects: None
+  timeoutSeconds: 1
+- name: name-slot.ctrlmesh.dev
+  admissionReviewVersions: [v1]
+  clientConfig:
+    service: {name: ctrlmesh-webhook, namespace: ctrlmesh-system, path: /stamp-name}
   failurePolicy: Ignore
   sideEffects: None
   timeoutSeconds: 1

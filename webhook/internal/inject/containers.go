@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
-	"ctrlmesh.dev/ctrlmesh/webhook/internal/settings"
+	"ctrlmesh.dev/ctrlmesh/internal/settings"
 )
 
 const (

@@ -13,8 +13,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+	"ctrlmesh.dev/ctrlmesh/internal/settings"
 	"ctrlmesh.dev/ctrlmesh/webhook/internal/report"
-	"ctrlmesh.dev/ctrlmesh/webhook/internal/settings"
 )
 
 // Handler admits pods. A pod that asks for the mesh either gets it or is refused.

@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
-	"ctrlmesh.dev/ctrlmesh/webhook/internal/settings"
+	"ctrlmesh.dev/ctrlmesh/internal/settings"
 )
 
 const (

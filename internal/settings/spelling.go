@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
 const prefix = "ctrlmesh.dev/"
@@ -19,8 +20,8 @@ var meshPrefix = regexp.MustCompile(`(?i)^(ctrl|controller)-?mesh([.][a-z]+)?/`)
 
 // ownKeys are written by the mesh itself.
 var ownKeys = []string{
-	podspec.MeshedLabel, podspec.ShardLabel, podspec.Enrolled,
-	prefix + "namespace-slot", prefix + "name-slot",
+	podspec.MeshedLabel, podspec.ShardLabel, podspec.ManagedLabel, podspec.Enrolled,
+	rules.NamespaceSlotLabel, rules.NameSlotLabel,
 }
 
 // maxTypos is how many wrong, missing or extra letters still make a key a misspelling.

@@ -1,0 +1,95 @@
+# Generated from the kustomize base in manifests/ by `make generate`. Do not edit.
+# docs/security.md gives the reason for each permission.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: ctrlmesh-manager
+  namespace: ctrlmesh-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: ctrlmesh-manager
+rules:
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get, list, watch, patch, delete]
+- apiGroups: [""]
+  resources: [pods/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [get, list, watch, create, update, patch, delete]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [get, list, watch, create, update, patch, delete]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [roles, rolebindings]
+  verbs: [get, list, watch, create, update, patch, delete]
+- apiGroups: [apps]
+  resources: [deployments, statefulsets]
+  verbs: [get, list, watch, patch]
+- apiGroups: [apps]
+  resources: [replicasets, controllerrevisions]
+  verbs: [get, list]
+- apiGroups: ["", events.k8s.io]
+  resources: [events]
+  verbs: [create, patch]
+- apiGroups: [ctrlmesh.dev]
+  resources: [shardingconfigs, circuitbreakers, faultinjections]
+  verbs: [get, list, watch, update, patch]
+- apiGroups: [ctrlmesh.dev]
+  resources:
+  - shardingconfigs/status
+  - shardingconfigs/finalizers
+  - circuitbreakers/status
+  - circuitbreakers/finalizers
+  - faultinjections/status
+  - faultinjections/finalizers
+  verbs: [get, update, patch]
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [ctrlmesh-inject, ctrlmesh-slots]
+  verbs: [get, list, watch, update, patch]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingwebhookconfigurations]
+  resourceNames: [ctrlmesh-validate]
+  verbs: [get, list, watch, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: ctrlmesh-manager
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: ctrlmesh-manager}
+subjects:
+- {kind: ServiceAccount, name: ctrlmesh-manager, namespace: ctrlmesh-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: ctrlmesh-manager
+  namespace: ctrlmesh-system
+rules:
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [ctrlmesh-webhook]
+  verbs: [get, list, watch, update]
+# RBAC cannot limit create to a name.
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: ctrlmesh-manager
+  namespace: ctrlmesh-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ctrlmesh-manager}
+subjects:
+- {kind: ServiceAccount, name: ctrlmesh-manager, namespace: ctrlmesh-system}

@@ -1,0 +1,610 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.22.0
+  name: shardingconfigs.ctrlmesh.dev
+spec:
+  group: ctrlmesh.dev
+  names:
+    categories:
+    - ctrlmesh
+    kind: ShardingConfig
+    listKind: ShardingConfigList
+    plural: shardingconfigs
+    shortNames:
+    - shardcfg
+    singular: shardingconfig
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - description: Shards that are served, of all
+      jsonPath: .status.served
+      name: Shards
+      type: string
+    - jsonPath: .status.pods
+      name: Pods
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.rollout.phase
+      name: Rollout
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: ShardingConfig splits an operator's work among its pods.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: ShardingConfigSpec says which operator is sharded, and how.
+            properties:
+              handoverPolicy:
+                default: Restart
+                description: HandoverPolicy says how a pod learns that its share has
+                  changed.
+                enum:
+                - Restart
+                - Live
+                type: string
+              labelPolicy:
+                default: Managed
+                description: LabelPolicy says whether sharded objects get a slot label,
+                  which lets the apiserver do the filtering.
+                enum:
+                - Managed
+                - None
+                type: string
+              leaderElection:
+                description: LeaderElection names the lock that the operator uses.
+                  Each shard gets one of its own.
+                properties:
+                  name:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  namespace:
+                    description: Namespace defaults to that of the ShardingConfig.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                  type:
+                    description: LockType is the kind of object that the operator
+                      elects its leader with.
+                    enum:
+                    - Lease
+                    - ConfigMap
+                    - None
+                    type: string
+                required:
+                - type
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .name
+                  message: is required unless type is None
+                  rule: self.type == 'None' || has(self.name)
+                - message: type None takes no name and no namespace
+                  rule: self.type != 'None' || (!has(self.name) && !has(self.__namespace__))
+              limits:
+                description: Limits are dedicated shards. The first match wins, ahead
+                  of the canary and the root shards.
+                items:
+                  description: DedicatedShard serves some namespaces and nothing else.
+                  properties:
+                    name:
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: 'clashes with a built-in shard name: numbers and
+                          canary are taken'
+                        rule: self != 'canary' && !self.matches('^[0-9]+$')
+                    namespaces:
+                      items:
+                        description: NamespacePattern is a namespace's name, in which
+                          * stands for any run of characters.
+                        maxLength: 63
+                        pattern: ^[a-z0-9*]([-a-z0-9*]*[a-z0-9*])?$
+                        type: string
+                      maxItems: 256
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: set
+                    podSelector:
+                      description: PodSelector reserves the pods that it matches for
+                        this shard.
+                      properties:
+                        matchExpressions:
+                          description: matchExpressions is a list of label selector
+                            requirements. The requirements are ANDed.
+                          items:
+                            description: |-
+                              A label selector requirement is a selector that contains values, a key, and an operator that
+                              relates the key and values.
+                            properties:
+                              key:
+                                description: key is the label key that the selector
+                                  applies to.
+                                type: string
+                              operator:
+                                description: |-
+                                  operator represents a key's relationship to a set of values.
+                                  Valid operators are In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: |-
+                                  values is an array of string values. If the operator is In or NotIn,
+                                  the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                  the values array must be empty. This array is replaced during a strategic
+                                  merge patch.
+                                items:
+                                  type: string
+                                type: array
+                                x-kubernetes-list-type: atomic
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: |-
+                            matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                            map is equivalent to an element of matchExpressions, whose key field is "key", the
+                            operator is "In", and the values array contains only "value". The requirements are ANDed.
+                          type: object
+                      type: object
+                      x-kubernetes-map-type: atomic
+                  required:
+                  - name
+                  - namespaces
+                  type: object
+                maxItems: 63
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              resources:
+                description: Resources lists what is sharded. Everything else passes
+                  through.
+                items:
+                  description: ShardedResources selects resources and says how they
+                    are split. For a resource listed twice, the first entry counts.
+                  properties:
+                    apiGroups:
+                      description: APIGroups are group names without a version; ""
+                        is the core group.
+                      items:
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be one group's name in lower case, such as
+                            apps, with no version and no wildcard
+                          rule: self.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$')
+                      maxItems: 8
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: set
+                    read:
+                      default: Own
+                      description: ReadScope is what a shard sees in lists and watches.
+                      enum:
+                      - Own
+                      - All
+                      type: string
+                    resources:
+                      description: Resources are plural names, as in RBAC. Subresources
+                        go with their object.
+                      items:
+                        maxLength: 63
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be one resource's plural name in lower case,
+                            such as pods, with no subresource and no wildcard
+                          rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                      maxItems: 32
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: set
+                    shardBy:
+                      default: Namespace
+                      description: ShardBy is ignored for cluster-scoped objects,
+                        which go by name.
+                      enum:
+                      - Namespace
+                      - Name
+                      type: string
+                    sharedNamespaces:
+                      description: SharedNamespaces are where every shard reads and
+                        writes these resources.
+                      items:
+                        description: NamespacePattern is a namespace's name, in which
+                          * stands for any run of characters.
+                        maxLength: 63
+                        pattern: ^[a-z0-9*]([-a-z0-9*]*[a-z0-9*])?$
+                        type: string
+                      maxItems: 32
+                      type: array
+                      x-kubernetes-list-type: set
+                    write:
+                      default: Own
+                      description: 'WriteScope says who may write: the owner, shard
+                        "0", or any shard.'
+                      enum:
+                      - Own
+                      - Primary
+                      - Any
+                      type: string
+                  required:
+                  - apiGroups
+                  - resources
+                  type: object
+                  x-kubernetes-validations:
+                  - fieldPath: .read
+                    message: 'write: Primary needs read: All, or shard 0 would not
+                      see all that it must write'
+                    rule: '!has(self.write) || self.write != ''Primary'' || (has(self.read)
+                      && self.read == ''All'')'
+                maxItems: 32
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: atomic
+              rollout:
+                description: Rollout makes a changed pod template reach only the listed
+                  shards, one at a time.
+                properties:
+                  paused:
+                    description: Paused holds the rollout where it is. Pausing and
+                      resuming retries a halted rollout.
+                    type: boolean
+                  shards:
+                    description: |-
+                      Shards get the new revision, in this order. "*" stands for all that are not named before it, the canary first.
+                      An empty list holds every shard.
+                    items:
+                      maxLength: 63
+                      type: string
+                    maxItems: 65
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  soak:
+                    description: Soak is how long a shard must run well on the new
+                      revision before the next one starts.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 30s or 2m
+                      rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h)){1,4}$')
+                required:
+                - shards
+                type: object
+              root:
+                description: Root spreads everything that no dedicated shard takes.
+                properties:
+                  canary:
+                    description: Canary adds a shard named "canary".
+                    properties:
+                      namespaces:
+                        items:
+                          description: NamespacePattern is a namespace's name, in
+                            which * stands for any run of characters.
+                          maxLength: 63
+                          pattern: ^[a-z0-9*]([-a-z0-9*]*[a-z0-9*])?$
+                          type: string
+                        maxItems: 256
+                        type: array
+                        x-kubernetes-list-type: set
+                      percent:
+                        description: Percent is the canary's share of everything else.
+                          Raising it only adds to the canary.
+                        format: int32
+                        maximum: 100
+                        minimum: 0
+                        type: integer
+                      podSelector:
+                        description: PodSelector reserves the pods that it matches
+                          for this shard.
+                        properties:
+                          matchExpressions:
+                            description: matchExpressions is a list of label selector
+                              requirements. The requirements are ANDed.
+                            items:
+                              description: |-
+                                A label selector requirement is a selector that contains values, a key, and an operator that
+                                relates the key and values.
+                              properties:
+                                key:
+                                  description: key is the label key that the selector
+                                    applies to.
+                                  type: string
+                                operator:
+                                  description: |-
+                                    operator represents a key's relationship to a set of values.
+                                    Valid operators are In, NotIn, Exists and DoesNotExist.
+                                  type: string
+                                values:
+                                  description: |-
+                                    values is an array of string values. If the operator is In or NotIn,
+                                    the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                    the values array must be empty. This array is replaced during a strategic
+                                    merge patch.
+                                  items:
+                                    type: string
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                              required:
+                              - key
+                              - operator
+                              type: object
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          matchLabels:
+                            additionalProperties:
+                              type: string
+                            description: |-
+                              matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                              map is equivalent to an element of matchExpressions, whose key field is "key", the
+                              operator is "In", and the values array contains only "value". The requirements are ANDed.
+                            type: object
+                        type: object
+                        x-kubernetes-map-type: atomic
+                    type: object
+                  shards:
+                    description: Shards is how many there are. They are named "0",
+                      "1" and so on.
+                    format: int32
+                    maximum: 64
+                    minimum: 1
+                    type: integer
+                required:
+                - shards
+                type: object
+              selector:
+                description: Selector picks the operator's pods in this namespace.
+                properties:
+                  matchExpressions:
+                    description: matchExpressions is a list of label selector requirements.
+                      The requirements are ANDed.
+                    items:
+                      description: |-
+                        A label selector requirement is a selector that contains values, a key, and an operator that
+                        relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies
+                            to.
+                          type: string
+                        operator:
+                          description: |-
+                            operator represents a key's relationship to a set of values.
+                            Valid operators are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: |-
+                            values is an array of string values. If the operator is In or NotIn,
+                            the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                            the values array must be empty. This array is replaced during a strategic
+                            merge patch.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: |-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                      map is equivalent to an element of matchExpressions, whose key field is "key", the
+                      operator is "In", and the values array contains only "value". The requirements are ANDed.
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+                x-kubernetes-validations:
+                - message: is immutable
+                  rule: self == oldSelf
+                - message: must not be empty
+                  rule: (has(self.matchLabels) && self.matchLabels.size() > 0) ||
+                    (has(self.matchExpressions) && self.matchExpressions.size() >
+                    0)
+            required:
+            - leaderElection
+            - resources
+            - root
+            - selector
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .root.shards
+              message: 'at most 64 shards in all: root.shards, the canary and limits'
+              rule: 'self.root.shards + (has(self.root.canary) ? 1 : 0) + (has(self.limits)
+                ? self.limits.size() : 0) <= 64'
+            - fieldPath: .rollout.shards
+              message: names a shard that this config does not have
+              rule: '!has(self.rollout) || self.rollout.shards.all(s, s == ''*'' ||
+                (s == ''canary'' && has(self.root.canary)) || (s.matches(''^(0|[1-9][0-9]?)$'')
+                && int(s) < self.root.shards) || (has(self.limits) && self.limits.exists(l,
+                l.name == s)))'
+          status:
+            description: ShardingConfigStatus is what the manager last saw.
+            properties:
+              conditions:
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                format: int64
+                type: integer
+              pods:
+                description: Pods counts the pods that belong to a shard.
+                format: int32
+                type: integer
+              rollout:
+                description: RolloutStatus describes the rollout. With several workloads,
+                  it describes the one that most needs attention.
+                properties:
+                  message:
+                    type: string
+                  phase:
+                    description: RolloutPhase sums up a rollout.
+                    type: string
+                  revision:
+                    description: Revision is the hash of the newest pod template.
+                    type: string
+                required:
+                - phase
+                type: object
+              served:
+                description: Served counts the shards that have a working leader,
+                  as in "2/3".
+                type: string
+              shards:
+                items:
+                  description: ShardStatus describes one shard.
+                  properties:
+                    leader:
+                      description: Leader is the pod that may write for this shard.
+                      type: string
+                    name:
+                      type: string
+                    namespaces:
+                      description: Namespaces are the patterns that the shard serves
+                        besides its slots.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    phase:
+                      description: Phase is the shard's place in the rollout.
+                      type: string
+                    pods:
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    revision:
+                      description: Revision is the hash of the leader's pod template.
+                      type: string
+                    slots:
+                      description: Slots is the shard's share of the 256 hash slots.
+                      format: int32
+                      type: integer
+                  required:
+                  - name
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              unlistedLocks:
+                description: UnlistedLocks are locks that the operator uses but spec.leaderElection
+                  does not name.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
+              unlistedWrites:
+                description: UnlistedWrites are resources that the operator writes
+                  but spec.resources does not list. They are not fenced.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
+            type: object
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: metadata.name must be at most 63 characters
+          rule: self.metadata.name.size() <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}

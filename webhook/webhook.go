@@ -1,0 +1,83 @@
+// Package webhook serves the mesh's admission: injection, slot labels and validation.
+package webhook
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"k8s.io/client-go/kubernetes"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/webhook"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"ctrlmesh.dev/ctrlmesh/certs/rotation"
+	"ctrlmesh.dev/ctrlmesh/webhook/internal/inject"
+	"ctrlmesh.dev/ctrlmesh/webhook/internal/report"
+	"ctrlmesh.dev/ctrlmesh/webhook/internal/stamp"
+	"ctrlmesh.dev/ctrlmesh/webhook/internal/validate"
+)
+
+// Server is a webhook server whose certificate comes from the API rather than from a volume, which
+// would lag behind a rotation.
+type Server struct {
+	webhook.Server
+	keeper *rotation.Keeper
+}
+
+// NewServer makes the server to pass to the manager's options, and then to Setup.
+func NewServer(port int) *Server {
+	s := &Server{}
+	s.Server = webhook.NewServer(webhook.Options{Port: port, TLSOpts: []func(*tls.Config){func(config *tls.Config) {
+		config.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.keeper.Certificate() }
+	}}})
+	return s
+}
+
+// Options configure Setup.
+type Options struct {
+	Server *Server
+	// Namespace is the mesh's own.
+	Namespace  string
+	ProxyImage string
+	// ExternalCertificates leaves the serving certificate to another tool, such as cert-manager.
+	ExternalCertificates bool
+}
+
+// Setup adds the webhooks, their certificate and a readiness check to a manager that has not started.
+func Setup(mgr manager.Manager, options Options) error {
+	if options.Server == nil || options.Namespace == "" || options.ProxyImage == "" {
+		return errors.New("the webhook needs its server, the mesh's namespace and the proxy's image")
+	}
+	clientset, err := kubernetes.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
+	if err != nil {
+		return fmt.Errorf("make the webhook's client: %w", err)
+	}
+	keeper := rotation.NewKeeper(clientset, rotation.Options{Namespace: options.Namespace, External: options.ExternalCertificates}, mgr.GetLogger().WithName("certificate"))
+	options.Server.keeper = keeper
+	if err := mgr.Add(keeper); err != nil {
+		return err
+	}
+
+	reader := mgr.GetAPIReader()
+	reporter := report.Reporter{Reader: reader, Recorder: mgr.GetEventRecorder("ctrlmesh-webhook")}
+	server := mgr.GetWebhookServer()
+	for path, handler := range map[string]admission.Handler{
+		"/inject":                  &inject.Handler{Reader: reader, Reporter: reporter, MeshNamespace: options.Namespace, ProxyImage: options.ProxyImage},
+		"/stamp-namespace":         stamp.Namespace(),
+		"/stamp-name":              stamp.Name(),
+		"/advise":                  &validate.Workloads{Reporter: reporter, MeshNamespace: options.Namespace},
+		"/validate-shardingconfig": &validate.ShardingConfigs{Reader: reader, Writer: mgr.GetClient(), Discovery: clientset.Discovery()},
+	} {
+		server.Register(path, &admission.Webhook{Handler: handler})
+	}
+
+	started := server.StartedChecker()
+	return mgr.AddReadyzCheck("webhook", func(r *http.Request) error {
+		if _, err := keeper.Certificate(); err != nil {
+			return err
+		}
+		return started(r)
+	})
+}
