@@ -1,0 +1,104 @@
+package webhook_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+func testValidatesConfigs(t *testing.T) {
+	u := newUser(t)
+	resources := func(group, name string) string {
+		return `, resources: [{apiGroups: ["` + group + `"], resources: [` + name + `]}]`
+	}
+	for _, tt := range []struct{ fields, wantErr, wantWarning string }{
+		{fields: `, resources: [{apiGroups: ["", apps], resources: [pods, deployments]}]`},
+		{fields: resources("", "Pods"), wantErr: "lower case"},
+		{fields: resources("", "pod"), wantErr: `spec.resources[0].resources[0]: Invalid value: "pod": the cluster has no such resource: write its plural name, "pods"`},
+		{fields: resources("apps", "deploy"), wantErr: `"deployments"`},
+		{fields: resources("", "deployments"), wantErr: `write {apiGroups: ["apps"], resources: [deployments]}`},
+		{fields: resources("v1", "pods"), wantErr: `write {apiGroups: [""], resources: [pods]}`},
+		{fields: resources("", "podz"), wantErr: "kubectl api-resources"},
+		{fields: resources("example.com", "widgets"), wantWarning: "sharded once it exists"},
+		{fields: resources("example.com", "jobs"), wantWarning: `{apiGroups: ["batch"]`},
+		{fields: `, selector: {matchExpressions: [{key: app, operator: Like}]}`, wantErr: "spec.selector.matchExpressions[0].operator"},
+		{fields: `, selector: {matchLabels: {ctrlmesh.dev/shard: "0"}}`, wantErr: "use a label of the pod template"},
+		{fields: `, root: {shards: 1, canary: {podSelector: {}}}`, wantErr: "spec.root.canary.podSelector"},
+		{fields: `, limits: [{name: big, namespaces: [a], podSelector: {matchLabels: {size: "a,b"}}}]`, wantErr: "spec.limits[0].podSelector"},
+	} {
+		_, err := u.create(shardingConfig("config", tt.fields), client.DryRunAll)
+		switch {
+		case tt.wantErr != "":
+			require.ErrorContains(t, err, tt.wantErr)
+		case tt.wantWarning != "":
+			require.NoError(t, err)
+			require.Contains(t, strings.Join(u.warnings, "\n"), tt.wantWarning)
+		default:
+			require.NoError(t, err)
+			require.Empty(t, u.warnings)
+		}
+	}
+}
+
+func testRefusesOverlap(t *testing.T) {
+	u := newUser(t)
+	u.mustCreate(shardingConfig("first", ""))
+	u.mustCreate(pod(`{name: both, labels: {app: first, team: blue}}`, ""))
+	for selector, want := range map[string]string{
+		`{matchLabels: {app: second}}`:                                       "",
+		`{matchLabels: {team: red}}`:                                         "",
+		`{matchLabels: {team: blue}}`:                                        `"first" also selects the pod both`,
+		`{matchLabels: {app: first, track: canary}}`:                         `"first" also selects pods labelled`,
+		`{matchExpressions: [{key: app, operator: In, values: [a, first]}]}`: `"first" also selects pods labelled`,
+	} {
+		_, err := u.create(shardingConfig("second", `, selector: `+selector), client.DryRunAll)
+		if want == "" {
+			require.NoError(t, err, selector)
+		} else {
+			require.ErrorContains(t, err, want, selector)
+		}
+	}
+}
+
+func testChecksAuthor(t *testing.T) {
+	admin := newUser(t)
+	author := &user{t: t, namespace: admin.namespace}
+	author.connect(env.ConfigFor(t, admin.namespace, "author"))
+	grant := func(verb, group, resource string) {
+		rbac := admin.clientset().RbacV1()
+		role, err := rbac.ClusterRoles().Create(t.Context(), &rbacv1.ClusterRole{
+			ObjectMeta: metav1.ObjectMeta{GenerateName: "author-"},
+			Rules:      []rbacv1.PolicyRule{{Verbs: []string{verb}, APIGroups: []string{group}, Resources: []string{resource}}},
+		}, metav1.CreateOptions{})
+		require.NoError(t, err)
+		_, err = rbac.ClusterRoleBindings().Create(t.Context(), &rbacv1.ClusterRoleBinding{
+			ObjectMeta: metav1.ObjectMeta{Name: role.Name},
+			RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: role.Name},
+			Subjects:   []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: admin.namespace, Name: "author"}},
+		}, metav1.CreateOptions{})
+		require.NoError(t, err)
+	}
+	grant("*", "ctrlmesh.dev", "shardingconfigs")
+	manifest := shardingConfig("config", `, leaderElection: {type: Lease, name: lock, namespace: kube-system}`)
+	require.EventuallyWithT(t, func(t *assert.CollectT) {
+		_, err := author.create(manifest)
+		require.ErrorContains(t, err, "may not patch secrets in all namespaces")
+		require.ErrorContains(t, err, "may not update leases.coordination.k8s.io named kube-system/lock")
+	}, patience, tick)
+
+	config := admin.mustCreate(manifest)
+	config.SetFinalizers([]string{"example.com/hold"})
+	require.NoError(t, author.Update(t.Context(), config), "the spec is unchanged")
+	require.NoError(t, unstructured.SetNestedField(config.Object, int64(3), "spec", "root", "shards"))
+	require.ErrorContains(t, author.Update(t.Context(), config), "may not patch secrets")
+
+	grant("patch", "", "secrets")
+	grant("update", "coordination.k8s.io", "leases")
+	require.EventuallyWithT(t, func(c *assert.CollectT) { require.NoError(c, author.Update(t.Context(), config)) }, patience, tick)
+}
