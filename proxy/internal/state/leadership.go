@@ -63,7 +63,11 @@ func (e Election) Won(holder string, duration time.Duration) {
 		if !l.holds(now) {
 			l.since = now
 		}
-		l.identity, l.until, l.renewed = holder, e.sent.Add(duration), now
+		until := e.sent.Add(duration)
+		if until.Before(l.until) {
+			e.state.Notify() // The acknowledgement is due for another look sooner than it was.
+		}
+		l.identity, l.until, l.renewed = holder, until, now
 	})
 }
 
