@@ -32,7 +32,7 @@ import (
 
 // These tests run the real proxy against a real apiserver, and play the manager themselves.
 
-var env = testenv.New(testenv.WithCRDs())
+var env = testenv.New(testenv.WithCRDs(), testenv.WithFlag("kubelet-preferred-address-types", "InternalIP"))
 
 func TestMain(m *testing.M) { os.Exit(env.Run(m)) }
 
