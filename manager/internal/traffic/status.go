@@ -1,0 +1,153 @@
+package traffic
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
+)
+
+// The reasons of the Ready condition.
+const (
+	reasonEnforced   = "Enforced"
+	reasonPending    = "Pending"
+	reasonNoPods     = "NoPods"
+	reasonInvalid    = "Invalid"
+	reasonTooLarge   = "TooLarge"
+	reasonUnreadable = "Unreadable"
+	reasonUncovered  = "EgressNotCovered"
+	reasonNoBudget   = "BudgetUnavailable"
+	reasonExpired    = "Expired"
+)
+
+// problem is why an object is not Ready. The zero value is none.
+type problem struct{ reason, message string }
+
+// member is a running meshed pod, with what its proxy last said.
+type member struct {
+	name   string
+	labels labels.Set
+	ack    rules.Ack
+}
+
+func selected(members []member, source *rules.Source) []member {
+	selector, err := labels.Parse(source.Selector)
+	if err != nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(members), func(m member) bool { return !selector.Matches(m.labels) })
+}
+
+// enforcement says how far the wanted version of some rules has reached the pods that it selects.
+func enforcement(old v1alpha1.Enforcement, want *rules.Source, pods []member, known problem) v1alpha1.Enforcement {
+	var unreadable, uncovered, pending problem
+	enforcing := 0
+	for _, pod := range pods {
+		switch ack := pod.ack.Traffic.Sources[want.UID]; {
+		case ack.Version == want.Version() && ack.Uncovered != "":
+			uncovered = cmp.Or(uncovered, problem{reasonUncovered, fmt.Sprintf("Pod %s enforces the rest, but %s.", pod.name, ack.Uncovered)})
+		case ack.Version == want.Version():
+			enforcing++
+		case ack.Unreadable != "" || pod.ack.Problem != "":
+			unreadable = cmp.Or(unreadable, problem{reasonUnreadable, fmt.Sprintf(
+				"Pod %s keeps its last good rules: %s.", pod.name, cmp.Or(ack.Unreadable, pod.ack.Problem))})
+		default:
+			pending = cmp.Or(pending, problem{reasonPending, fmt.Sprintf("Waiting for the proxy of pod %s to acknowledge this version.", pod.name)})
+		}
+	}
+	if len(pods) == 0 {
+		pending = problem{reasonNoPods, `The selector matches no meshed pod in this namespace. Check it, and that the workload has ctrlmesh.dev/inject: "true".`}
+	}
+	ready := metav1.Condition{
+		Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, ObservedGeneration: want.Generation,
+		Reason: reasonEnforced, Message: "Every selected pod has this version.",
+	}
+	if p := cmp.Or(known, unreadable, uncovered, pending); p.reason != "" {
+		ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, p.reason, fmt.Sprintf("%.2000s", p.message)
+	}
+	status := v1alpha1.Enforcement{
+		ObservedGeneration: want.Generation, Conditions: slices.Clone(old.Conditions), Enforcing: fmt.Sprintf("%d/%d", enforcing, len(pods)),
+	}
+	meta.SetStatusCondition(&status.Conditions, ready)
+	return status
+}
+
+func total(pods []member, uid, rule string) (sum rules.RuleAck) {
+	for _, pod := range pods {
+		counts := pod.ack.Traffic.Sources[uid].Rules[rule]
+		sum.Matched += counts.Matched
+		sum.Delayed += counts.Delayed
+		sum.Refused += counts.Refused
+		sum.Injected += counts.Injected
+	}
+	return sum
+}
+
+// stamp keeps only what the API stores of a time, so that an unchanged status compares equal.
+func stamp(t time.Time) *metav1.Time { return &metav1.Time{Time: t.Truncate(time.Second)} }
+
+// ruleStatuses describes a breaker's rules, and says when the next of them recovers.
+func ruleStatuses(entry *rules.Breaker, budgets *rules.Budgets, pods []member, now time.Time) (statuses []v1alpha1.BreakerRuleStatus, next time.Time) {
+	for _, rule := range entry.Rules {
+		counts := total(pods, entry.UID, rule.Name)
+		status := v1alpha1.BreakerRuleStatus{
+			Name: rule.Name, State: v1alpha1.StateActive, Matched: counts.Matched, Delayed: counts.Delayed, Refused: counts.Refused,
+		}
+		if rule.Action == rules.Trip {
+			status.State = v1alpha1.StateClosed
+			if budget := budgetOf(entry, &rule, budgets, pods); budget.Open(rule.RecoverAfter, now) {
+				status.State, status.OpenedAt, status.OpenedBy = v1alpha1.StateOpen, stamp(budget.OpenedAt), budget.OpenedBy
+				if entry.Audit {
+					status.State = v1alpha1.StateWouldOpen
+				}
+				if at := budget.OpenedAt.Add(rule.RecoverAfter); rule.RecoverAfter > 0 {
+					status.RecoversAt, next = stamp(at), earlier(next, at)
+				}
+			}
+		}
+		statuses = append(statuses, status)
+	}
+	return statuses, next
+}
+
+// budgetOf returns a rule's shared budget or, of the pods' own, the one that opened last.
+func budgetOf(entry *rules.Breaker, rule *rules.BreakerRule, budgets *rules.Budgets, pods []member) (budget rules.Budget) {
+	if rule.Shared {
+		return budgets.Rules[rules.BudgetKey(rule.Name, entry.Audit)]
+	}
+	for _, pod := range pods {
+		if at := pod.ack.Traffic.Sources[entry.UID].Rules[rule.Name].OpenedAt; at.After(budget.OpenedAt) {
+			budget.OpenedAt, budget.OpenedBy = at, pod.name
+		}
+	}
+	return budget
+}
+
+// earlier takes the zero time as never.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
+func injectionStatus(old *v1alpha1.FaultInjectionStatus, entry *rules.Injection, pods []member, known problem, now time.Time) v1alpha1.FaultInjectionStatus {
+	status := v1alpha1.FaultInjectionStatus{State: v1alpha1.StateActive, EndsAt: stamp(entry.Until)}
+	if !now.Before(entry.Until) {
+		status.State = v1alpha1.StateExpired
+		known = cmp.Or(known, problem{reasonExpired, "The duration is over. Raise it, or create the object anew, to inject again."})
+	}
+	status.Enforcement = enforcement(old.Enforcement, &entry.Source, pods, known)
+	for _, fault := range entry.Faults {
+		counts := total(pods, entry.UID, fault.Name)
+		status.Faults = append(status.Faults, v1alpha1.FaultStatus{Name: fault.Name, State: status.State, Matched: counts.Matched, Injected: counts.Injected})
+	}
+	return status
+}
