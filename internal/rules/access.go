@@ -7,6 +7,7 @@ type Access struct {
 	// Current is the config's layout in force, for naming an object's owner in errors.
 	Current *Layout
 
+	next  *Layout
 	grant []*View
 }
 
@@ -17,7 +18,7 @@ func (r *Rules) Access(pod *Pod) *Access {
 	}
 	a := &Access{View: r.Layouts[pod.View].View(pod.Shard), Current: r.Layouts[pod.View]}
 	if config := r.Configs[pod.Config]; config != nil {
-		a.Current = r.Layouts[config.Layout]
+		a.Current, a.next = r.Layouts[config.Layout], r.Layouts[config.Next]
 	}
 	for _, id := range pod.Grant {
 		a.grant = append(a.grant, r.Layouts[id].View(pod.Shard))
@@ -26,7 +27,7 @@ func (r *Rules) Access(pod *Pod) *Access {
 }
 
 // Revoked returns the same view with no grant.
-func (a *Access) Revoked() *Access { return &Access{View: a.View, Current: a.Current} }
+func (a *Access) Revoked() *Access { return &Access{View: a.View, Current: a.Current, next: a.next} }
 
 // Granted reports whether the pod may take its shard's lock.
 func (a *Access) Granted() bool { return len(a.grant) > 0 }
@@ -39,7 +40,8 @@ func (a *Access) Fenced(group, resource string) bool {
 			return true
 		}
 	}
-	return a.View.Layout.Resource(group, resource) != nil
+	return a.View.Layout.Resource(group, resource) != nil || a.Current.Resource(group, resource) != nil ||
+		a.next != nil && a.next.Resource(group, resource) != nil
 }
 
 // MayWrite reports whether the grant covers a write; see View.Writes for an empty name. The caller also checks that the pod leads.

@@ -91,12 +91,20 @@ type Config struct {
 	Next string `json:"next,omitempty"`
 	// NextSince is when that began.
 	NextSince time.Time `json:"nextSince,omitzero"`
-	// Locks are the operator's original locks that the manager holds or may hold.
-	Locks []Lock `json:"locks,omitempty"`
+	// Claims are the operator's original locks that the manager holds or may hold.
+	Claims []Claim `json:"claims,omitempty"`
 	// UnevenSince is when the shards' numbers of pods began to differ by more than one.
 	UnevenSince time.Time `json:"unevenSince,omitzero"`
 	// Rollouts is kept by workload, such as "Deployment/widget".
 	Rollouts map[string]*Rollout `json:"rollouts,omitempty"`
+}
+
+// Claim records a lock before the manager takes it, so that no crash can leave it held and forgotten.
+type Claim struct {
+	Lock Lock `json:"lock"`
+	// Term is part of the holder's name, and 0 once the lock is to be released. A lock that is wanted again is rewritten
+	// under a new term, which makes a stale manager's release of it fail.
+	Term int64 `json:"term,omitempty"`
 }
 
 // Rollout is how far a workload's newest revision has come.
@@ -109,9 +117,9 @@ type Rollout struct {
 	// Shard is the one whose turn it is, since Since.
 	Shard string    `json:"shard,omitempty"`
 	Since time.Time `json:"since,omitzero"`
-	// ReplacedAt is when its last old pod left, and SoakSince when a new one was first seen leading after that.
-	ReplacedAt time.Time `json:"replacedAt,omitzero"`
-	SoakSince  time.Time `json:"soakSince,omitzero"`
+	// Once its old pods are gone, LeaderlessSince times the wait for a new one to lead, and SoakSince the soak.
+	LeaderlessSince time.Time `json:"leaderlessSince,omitzero"`
+	SoakSince       time.Time `json:"soakSince,omitzero"`
 	// Halted says why the rollout stopped. Retry notes that it has been paused since.
 	Halted string `json:"halted,omitempty"`
 	Retry  bool   `json:"retry,omitempty"`

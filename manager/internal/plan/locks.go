@@ -1,0 +1,99 @@
+package plan
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
+)
+
+// LockHold is an operator's original lock, which the manager holds so that no pod can lead outside the mesh.
+type LockHold struct {
+	Lock   rules.Lock
+	Config string
+	// Holder is the name to hold it under. Any holder that starts with Prefix is this config's own.
+	Holder, Prefix string
+}
+
+// configMapRenewal is how often a ConfigMap lock is renewed: Python's election ignores the duration in the record and
+// applies its own.
+const configMapRenewal = 3 * time.Second
+
+func (p *planner) hold(config string, claim rules.Claim) LockHold {
+	prefix := "ctrlmesh.dev/" + p.Namespace + "/" + config + "/"
+	return LockHold{Lock: claim.Lock, Config: config, Prefix: prefix, Holder: prefix + strconv.FormatInt(claim.Term, 10)}
+}
+
+// claimLocks holds the original lock for as long as the config has pods. It is first taken only when every outsider is
+// gone: until then they do the work, and a lock cannot stop one that is paused and still thinks that it leads.
+func (o *operator) claimLocks() {
+	var wanted []rules.Lock
+	want := func(layout string) {
+		lock := o.Ledger.Layouts[layout].Lock
+		if lock.Kind != rules.NoLock && !slices.Contains(wanted, lock) && (len(o.outsiders) == 0 || o.holding(lock)) {
+			wanted = append(wanted, lock)
+		}
+	}
+	for _, m := range o.pods {
+		want(o.targetID())
+		for _, grant := range append([][]string{m.Grant}, m.Held...) {
+			for _, layout := range grant {
+				want(layout)
+			}
+		}
+	}
+	o.settleClaims(o.Name, o.record, wanted)
+}
+
+// settleClaims takes the wanted locks and releases the rest.
+func (p *planner) settleClaims(config string, record *rules.Config, wanted []rules.Lock) {
+	var claims []rules.Claim
+	for _, claim := range record.Claims {
+		if !slices.Contains(wanted, claim.Lock) && p.release(config, claim.Lock) {
+			claims = append(claims, rules.Claim{Lock: claim.Lock})
+		}
+	}
+	for _, lock := range wanted {
+		claim := rules.Claim{Lock: lock, Term: p.now.UnixMilli()}
+		if i := slices.IndexFunc(record.Claims, func(c rules.Claim) bool { return c.Lock == lock && c.Term != 0 }); i >= 0 {
+			claim = record.Claims[i]
+		}
+		claims = append(claims, claim)
+		hold := p.hold(config, claim)
+		p.out.Take = append(p.out.Take, hold)
+		if p.Holders[lock] != hold.Holder {
+			p.recheck(time.Second)
+		} else if lock.Kind == rules.ConfigMapLock {
+			p.recheck(configMapRenewal)
+		}
+	}
+	slices.SortFunc(claims, func(a, b rules.Claim) int { return strings.Compare(a.Lock.String(), b.Lock.String()) })
+	record.Claims = claims
+}
+
+// release gives a lock back, and reports whether the config still holds it.
+func (p *planner) release(config string, lock rules.Lock) bool {
+	hold := p.hold(config, rules.Claim{Lock: lock})
+	held := strings.HasPrefix(p.Holders[lock], hold.Prefix)
+	if held {
+		p.out.Release = append(p.out.Release, hold)
+		p.recheck(time.Second)
+	}
+	return held
+}
+
+func (o *operator) holding(lock rules.Lock) bool {
+	return slices.ContainsFunc(o.record.Claims, func(c rules.Claim) bool {
+		return c.Lock == lock && c.Term != 0 && o.Holders[lock] == o.hold(o.Name, c).Holder
+	})
+}
+
+// excludesOutsiders reports whether no unsharded pod can be leading.
+func (o *operator) excludesOutsiders(lock rules.Lock) bool {
+	if lock.Kind == rules.NoLock {
+		return len(o.outsiders) == 0
+	}
+	return o.holding(lock)
+}
