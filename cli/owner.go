@@ -1,0 +1,179 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
+)
+
+type ownerReport struct {
+	Owners []ownership `json:"owners"`
+}
+
+// ownership is the answer for those of a config's resources that share it.
+type ownership struct {
+	Config    string   `json:"shardingConfig"`
+	Resources []string `json:"resources"`
+	// Shard is empty where no one shard owns the objects. Why then says so.
+	Shard  string `json:"shard,omitempty"`
+	Leader string `json:"leader,omitempty"`
+	Why    string `json:"why"`
+	// Next is the owner to be, during a handover that moves the objects.
+	Next string `json:"next,omitempty"`
+}
+
+func (r ownerReport) text(p *page) {
+	p.row("SHARDINGCONFIG", "RESOURCES", "SHARD", "LEADER", "WHY")
+	for _, o := range r.Owners {
+		if o.Next != "" {
+			o.Why += "; moving to shard " + o.Next
+		}
+		p.row(o.Config, strings.Join(o.Resources, ","), o.Shard, o.Leader, o.Why)
+	}
+}
+
+func (a *app) ownerCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "owner NAMESPACE [NAME]", Short: "Say which shard and pod own a namespace's objects",
+		Long: "Say which shard and pod own a namespace's objects, for every ShardingConfig, or for those in the namespace given with -n.\n" +
+			`NAME matters for resources that are sharded by name. For a cluster-scoped object, give "" as NAMESPACE.`,
+		Args: cobra.RangeArgs(1, 2), ValidArgsFunction: a.complete(namespaceKind),
+		RunE: a.connected(func(ctx context.Context, c *cluster, args []string) error {
+			namespace, name := args[0], append(args, "")[1]
+			if problems := validation.IsDNS1123Label(namespace); len(problems) > 0 && (namespace != "" || name == "") {
+				return fmt.Errorf("%q is not a namespace's name: %s", namespace, problems[0])
+			}
+			configs, err := c.configs(ctx, c.scope(!c.explicit))
+			if err != nil {
+				return err
+			}
+			var r ownerReport
+			for i := range configs {
+				owners, err := c.owners(ctx, &configs[i], namespace, name)
+				if err != nil {
+					return fmt.Errorf("ShardingConfig %s: %w", identify(&configs[i]), err)
+				}
+				r.Owners = append(r.Owners, owners...)
+			}
+			if len(r.Owners) == 0 {
+				return errors.New("no ShardingConfig shards such objects; -n, if given, is the operator's namespace")
+			}
+			return a.print(r)
+		}),
+	}
+}
+
+func (c *cluster) ledger(ctx context.Context, namespace string) (*rules.Rules, error) {
+	var ledger corev1.ConfigMap
+	if err := c.Get(ctx, client.ObjectKey{Namespace: namespace, Name: rules.ConfigMapName}, &ledger); err != nil {
+		return &rules.Rules{}, client.IgnoreNotFound(err)
+	}
+	return rules.Decode(ledger.Data[rules.ConfigMapKey])
+}
+
+// owners answers from the layout in force, which may be older than the config's spec.
+func (c *cluster) owners(ctx context.Context, config *v1alpha1.ShardingConfig, namespace, name string) ([]ownership, error) {
+	ledger, err := c.ledger(ctx, config.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	record := ledger.Configs[config.Name]
+	if record == nil {
+		return []ownership{{Config: identify(config).String(), Resources: []string{}, Why: "the manager has not dealt its shards yet"}}, nil
+	}
+	layout, next := ledger.Layouts[record.Layout], ledger.Layouts[record.Next]
+	var owners []ownership
+	for i := range layout.Resources {
+		resource := &layout.Resources[i]
+		inNamespace, inName, ok, err := c.locate(resource, namespace, name)
+		if err != nil {
+			return nil, err
+		}
+		if !ok {
+			continue
+		}
+		o := ownership{Config: identify(config).String()}
+		o.Shard, o.Why = explain(layout, resource, inNamespace, inName)
+		if next != nil && next.Resource(resource.Group, resource.Resource) != nil {
+			if shard, _ := explain(next, next.Resource(resource.Group, resource.Resource), inNamespace, inName); shard != o.Shard {
+				o.Next = shard
+			}
+		}
+		for _, shard := range config.Status.Shards {
+			if shard.Name == o.Shard {
+				o.Leader = shard.Leader
+			}
+		}
+		same := slices.IndexFunc(owners, func(other ownership) bool {
+			return other.Shard == o.Shard && other.Why == o.Why && other.Next == o.Next
+		})
+		if same < 0 {
+			same, owners = len(owners), append(owners, o)
+		}
+		owners[same].Resources = append(owners[same].Resources, schema.GroupResource{Group: resource.Group, Resource: resource.Resource}.String())
+	}
+	return owners, nil
+}
+
+// locate returns the object of a resource that the user asks about, if it can have one.
+func (c *cluster) locate(resource *rules.Resource, namespace, name string) (inNamespace, inName string, ok bool, err error) {
+	if resource.Group == "" && resource.Resource == "namespaces" && namespace != "" {
+		return "", namespace, true, nil
+	}
+	kinds, err := c.RESTMapper().KindsFor(schema.GroupVersionResource{Group: resource.Group, Resource: resource.Resource})
+	// To the mapper, the core group's empty name means any group.
+	i := slices.IndexFunc(kinds, func(kind schema.GroupVersionKind) bool { return kind.Group == resource.Group })
+	if err != nil && !meta.IsNoMatchError(err) {
+		return "", "", false, err
+	}
+	if i < 0 {
+		return "", "", false, nil
+	}
+	mapping, err := c.RESTMapper().RESTMapping(kinds[i].GroupKind(), kinds[i].Version)
+	if err != nil {
+		return "", "", false, err
+	}
+	return namespace, name, (mapping.Scope.Name() == meta.RESTScopeNameNamespace) == (namespace != ""), nil
+}
+
+// explain gives the reason beside Layout.Owner's answer.
+func explain(layout *rules.Layout, resource *rules.Resource, namespace, name string) (shard, why string) {
+	matches := func(patterns []string, text string) int {
+		return slices.IndexFunc(patterns, func(pattern string) bool { return text != "" && rules.MatchGlob(pattern, text) })
+	}
+	shard = layout.Owner(resource, namespace, name)
+	switch {
+	case matches(resource.Shared, namespace) >= 0:
+		return "", "a shared namespace: every shard reads and writes"
+	case resource.Write == rules.WriteAny:
+		return "", "write: Any lets every shard write"
+	case resource.Write == rules.WritePrimary:
+		return shard, "write: Primary"
+	}
+	claimed := namespace
+	if resource.Group == "" && resource.Resource == "namespaces" {
+		claimed = name
+	}
+	if s := layout.Shard(shard); s != nil && matches(s.Namespaces, claimed) >= 0 {
+		return shard, "listed as " + s.Namespaces[matches(s.Namespaces, claimed)]
+	}
+	switch {
+	case namespace != "" && !resource.ByName:
+		return shard, fmt.Sprintf("slot %d, by namespace", rules.Slot(namespace))
+	case name == "":
+		return "", "sharded by name: give the object's NAME too"
+	}
+	return shard, fmt.Sprintf("slot %d, by name", rules.Slot(name))
+}

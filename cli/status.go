@@ -1,0 +1,292 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
+)
+
+type statusReport struct {
+	Configs  []configReport  `json:"shardingConfigs"`
+	Pods     []podReport     `json:"pods"`
+	Breakers []breakerReport `json:"circuitBreakers"`
+	Faults   []faultReport   `json:"faultInjections"`
+}
+
+type identity struct {
+	Namespace  string `json:"namespace"`
+	Name       string `json:"name"`
+	Generation int64  `json:"generation,omitempty"`
+}
+
+func identify(object metav1.Object) identity {
+	return identity{object.GetNamespace(), object.GetName(), object.GetGeneration()}
+}
+
+func (i identity) String() string { return i.Namespace + "/" + i.Name }
+
+type configReport struct {
+	identity
+	v1alpha1.ShardingConfigStatus
+}
+
+type breakerReport struct {
+	identity
+	v1alpha1.CircuitBreakerStatus
+}
+
+type faultReport struct {
+	identity
+	v1alpha1.FaultInjectionStatus
+}
+
+type podReport struct {
+	identity
+	Shard   string `json:"shard,omitempty"`
+	Role    string `json:"role"`
+	Sidecar string `json:"sidecarVersion,omitempty"`
+	Problem string `json:"problem,omitempty"`
+}
+
+func (a *app) statusCommand() *cobra.Command {
+	var all bool
+	cmd := &cobra.Command{
+		Use: "status [SHARDINGCONFIG]", Short: "Show shards, pods, leaders, breakers and sidecar versions",
+		Args: cobra.MaximumNArgs(1), ValidArgsFunction: a.complete(configKind),
+		RunE: a.connected(func(ctx context.Context, c *cluster, args []string) error {
+			namespace := c.scope(all)
+			configs, pods, err := c.operators(ctx, all, args)
+			if err != nil {
+				return err
+			}
+			r := statusReport{Configs: []configReport{}, Breakers: []breakerReport{}, Faults: []faultReport{}}
+			for i := range configs {
+				r.Configs = append(r.Configs, configReport{identify(&configs[i]), configs[i].Status})
+			}
+			if r.Pods, err = c.describePods(ctx, namespace, pods); err != nil {
+				return err
+			}
+			r.markLeaders()
+			concerned := func(selector *metav1.LabelSelector) bool {
+				return len(args) == 0 || slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return selects(selector, pod.Labels) })
+			}
+			if err := r.addTraffic(ctx, c, namespace, concerned); err != nil {
+				return err
+			}
+			if len(r.Configs)+len(r.Pods)+len(r.Breakers)+len(r.Faults) == 0 {
+				a.say("%s", nothingMeshed(namespace))
+			}
+			return a.print(r)
+		}),
+	}
+	cmd.Flags().BoolVarP(&all, "all-namespaces", "A", false, "Look in every namespace")
+	return cmd
+}
+
+// markLeaders covers operators without an election, whose sidecars hold no lock.
+func (r *statusReport) markLeaders() {
+	leaders := map[identity]bool{}
+	for _, config := range r.Configs {
+		for _, shard := range config.Shards {
+			leaders[identity{Namespace: config.Namespace, Name: shard.Leader}] = len(shard.Pods) == 1
+		}
+	}
+	for i, pod := range r.Pods {
+		if pod.Role == roleStandby && leaders[pod.identity] {
+			r.Pods[i].Role = roleLeader
+		}
+	}
+}
+
+func nothingMeshed(namespace string) string {
+	if namespace == metav1.NamespaceAll {
+		return "Nothing is meshed in this cluster."
+	}
+	return "Nothing is meshed in the namespace " + namespace + ": give the operator's with -n, or use -A."
+}
+
+// operators returns the config that args name and its pods, or else all configs and meshed pods in scope.
+func (c *cluster) operators(ctx context.Context, all bool, args []string) ([]v1alpha1.ShardingConfig, []corev1.Pod, error) {
+	if all && len(args) > 0 {
+		return nil, nil, fmt.Errorf("a name needs its namespace: use -n instead of -A with %q", args[0])
+	}
+	pods, err := c.meshedPods(ctx, c.scope(all))
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(args) == 0 {
+		configs, err := c.configs(ctx, c.scope(all))
+		return configs, pods, err
+	}
+	config, err := c.oneConfig(ctx, args)
+	if err != nil {
+		return nil, nil, err
+	}
+	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !selects(&config.Spec.Selector, pod.Labels) })
+	return []v1alpha1.ShardingConfig{*config}, pods, nil
+}
+
+func (r *statusReport) addTraffic(ctx context.Context, c *cluster, namespace string, concerned func(*metav1.LabelSelector) bool) error {
+	var breakers v1alpha1.CircuitBreakerList
+	var faults v1alpha1.FaultInjectionList
+	for _, list := range []client.ObjectList{&breakers, &faults} {
+		if err := c.List(ctx, list, client.InNamespace(namespace)); err != nil {
+			return err
+		}
+	}
+	for _, b := range breakers.Items {
+		if concerned(&b.Spec.Selector) {
+			r.Breakers = append(r.Breakers, breakerReport{identify(&b), b.Status})
+		}
+	}
+	for _, f := range faults.Items {
+		if concerned(&f.Spec.Selector) {
+			r.Faults = append(r.Faults, faultReport{identify(&f), f.Status})
+		}
+	}
+	return nil
+}
+
+// describePods goes by what the sidecars themselves say, which holds while the manager is down.
+func (c *cluster) describePods(ctx context.Context, namespace string, pods []corev1.Pod) ([]podReport, error) {
+	leases, err := c.listMetadata(ctx, leaseKind, client.InNamespace(namespace), client.HasLabels{podspec.ManagedLabel})
+	if err != nil {
+		return nil, err
+	}
+	annotations := map[client.ObjectKey]map[string]string{}
+	for _, lease := range leases.Items {
+		annotations[client.ObjectKeyFromObject(&lease)] = lease.Annotations
+	}
+	reports := []podReport{}
+	for i := range pods {
+		pod := &pods[i]
+		r := podReport{identity: identity{Namespace: pod.Namespace, Name: pod.Name}, Shard: pod.Labels[podspec.ShardLabel], Problem: podTrouble(pod)}
+		ack, err := rules.DecodeAck(annotations[client.ObjectKey{Namespace: pod.Namespace, Name: rules.AckLeaseName(string(pod.UID))}])
+		if err != nil {
+			r.Problem = cmp.Or(r.Problem, err.Error())
+		}
+		if ack != nil {
+			r.Sidecar, r.Problem = ack.Version, cmp.Or(ack.Problem, r.Problem)
+		}
+		r.Role = role(pod, ack)
+		reports = append(reports, r)
+	}
+	return reports, nil
+}
+
+const (
+	roleLeader      = "leader"
+	roleStandby     = "standby"
+	roleUnsharded   = "unsharded"
+	roleWaiting     = "waiting"
+	roleTerminating = "terminating"
+)
+
+func role(pod *corev1.Pod, ack *rules.Ack) string {
+	switch {
+	case pod.DeletionTimestamp != nil:
+		return roleTerminating
+	case ack != nil && !ack.LeadingSince.IsZero():
+		return roleLeader
+	case ack == nil || (ack.Config == "" && pod.Status.Phase == corev1.PodPending):
+		return roleWaiting
+	case ack.Config == "":
+		return roleUnsharded
+	}
+	return roleStandby
+}
+
+func (r statusReport) text(p *page) {
+	for _, config := range r.Configs {
+		config.text(p)
+	}
+	if len(r.Pods) > 0 {
+		p.row("NAMESPACE", "POD", "SHARD", "ROLE", "SIDECAR", "PROBLEM")
+		for _, pod := range r.Pods {
+			p.row(pod.Namespace, pod.Name, pod.Shard, pod.Role, pod.Sidecar, pod.Problem)
+		}
+	}
+	if len(r.Breakers) > 0 {
+		p.line("")
+		p.row("NAMESPACE", "BREAKER", "STATE", "ENFORCING", "NOTE")
+		for _, b := range r.Breakers {
+			notes := troubles(b.Conditions)
+			for _, rule := range b.Rules {
+				if rule.State == v1alpha1.StateOpen || rule.State == v1alpha1.StateWouldOpen {
+					notes = append(notes, fmt.Sprintf("rule %s is %s, %d refused", rule.Name, rule.State, rule.Refused))
+				}
+			}
+			p.row(b.Namespace, b.Name, string(b.State), b.Enforcing, strings.Join(notes, "; "))
+		}
+	}
+	if len(r.Faults) > 0 {
+		p.line("")
+		p.row("NAMESPACE", "FAULT", "STATE", "ENFORCING", "ENDS", "NOTE")
+		for _, f := range r.Faults {
+			ends := ""
+			if f.EndsAt != nil {
+				ends = f.EndsAt.Format(time.RFC3339)
+			}
+			p.row(f.Namespace, f.Name, string(f.State), f.Enforcing, ends, strings.Join(troubles(f.Conditions), "; "))
+		}
+	}
+}
+
+// troubles words the conditions that are false.
+func troubles(conditions []metav1.Condition) (lines []string) {
+	for _, c := range conditions {
+		if c.Status == metav1.ConditionFalse {
+			lines = append(lines, fmt.Sprintf("%s is False (%s): %s", c.Type, c.Reason, c.Message))
+		}
+	}
+	return lines
+}
+
+// remarks lists all that a person should know about a config.
+func (r configReport) remarks() []string {
+	lines := troubles(r.Conditions)
+	if r.ObservedGeneration != r.Generation {
+		lines = append(lines, "The manager has not seen the latest spec yet.")
+	}
+	if len(r.UnlistedLocks) > 0 {
+		lines = append(lines, listed("The operator uses locks that spec.leaderElection does not name", r.UnlistedLocks))
+	}
+	if len(r.UnlistedWrites) > 0 {
+		lines = append(lines, listed("The operator writes resources that spec.resources does not list, so they are not fenced", r.UnlistedWrites))
+	}
+	return lines
+}
+
+func (r configReport) text(p *page) {
+	state := "not ready"
+	if r.ObservedGeneration == r.Generation && meta.IsStatusConditionTrue(r.Conditions, v1alpha1.ConditionReady) {
+		state = "ready"
+	}
+	p.line("ShardingConfig %s: %s, %s shards served", r.identity, state, cmp.Or(r.Served, "no"))
+	for _, remark := range r.remarks() {
+		p.line("  %s", remark)
+	}
+	if r.Rollout != nil {
+		p.line("  Rollout: %s %s", r.Rollout.Phase, r.Rollout.Message)
+	}
+	p.row("SHARD", "SHARE", "NAMESPACES", "PODS", "LEADER", "REVISION")
+	for _, s := range r.Shards {
+		share := fmt.Sprintf("%.1f%%", 100*float64(s.Slots)/rules.SlotCount)
+		p.row(s.Name, share, strings.Join(s.Namespaces, ","), strconv.Itoa(len(s.Pods)), s.Leader, s.Revision)
+	}
+	p.line("")
+}

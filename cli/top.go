@@ -1,0 +1,232 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+)
+
+const (
+	requestsMetric  = "ctrlmesh_proxy_requests_total"
+	scrapeTimeout   = 10 * time.Second
+	parallelScrapes = 16
+)
+
+type topReport struct {
+	Rates []rate `json:"rates"`
+}
+
+type rateKey struct {
+	// Operator is a ShardingConfig, or a pod that none selects.
+	Operator string `json:"operator"`
+	Shard    string `json:"shard,omitempty"`
+	Resource string `json:"resource"`
+}
+
+// rate is in requests a second.
+type rate struct {
+	rateKey
+	Requests float64 `json:"requests"`
+	Writes   float64 `json:"writes"`
+	// Refused are answered with 403 or 429, Failed with 5xx or not at all.
+	Refused float64 `json:"refused"`
+	Failed  float64 `json:"failed"`
+}
+
+func (r topReport) text(p *page) {
+	p.row("OPERATOR", "SHARD", "RESOURCE", "REQUESTS/S", "WRITES/S", "REFUSED/S", "FAILED/S")
+	number := func(n float64) string { return strconv.FormatFloat(n, 'f', 1, 64) }
+	for _, r := range r.Rates {
+		p.row(r.Operator, r.Shard, r.Resource, number(r.Requests), number(r.Writes), number(r.Refused), number(r.Failed))
+	}
+}
+
+// sample is one sidecar's counters at one time.
+type sample struct {
+	operator string
+	at       time.Time
+	counts   map[series]float64
+}
+
+type series struct{ shard, resource, verb, code string }
+
+func (a *app) topCommand() *cobra.Command {
+	var all, watch bool
+	var interval time.Duration
+	cmd := &cobra.Command{
+		Use: "top [SHARDINGCONFIG]", Short: "Show live request rates by shard and resource",
+		Args: cobra.MaximumNArgs(1), ValidArgsFunction: a.complete(configKind),
+		RunE: a.connected(func(ctx context.Context, c *cluster, args []string) error {
+			if interval < 100*time.Millisecond {
+				return errors.New("--interval must be at least 100ms")
+			}
+			var before map[types.UID]sample
+			for {
+				now, err := a.sampleAll(ctx, c, all, args)
+				if err != nil && ctx.Err() == nil && (!watch || before == nil) {
+					return err
+				}
+				if before != nil && ctx.Err() == nil {
+					if err := a.print(topReport{rates(before, now)}); err != nil || !watch {
+						return err
+					}
+					a.say("")
+				}
+				if err == nil {
+					before = now
+				} else if ctx.Err() == nil {
+					a.say("warning: %v", err)
+				}
+				select {
+				case <-ctx.Done():
+					return nil
+				case <-time.After(interval):
+				}
+			}
+		}),
+	}
+	cmd.Flags().BoolVarP(&all, "all-namespaces", "A", false, "Look in every namespace")
+	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "Print a new table after each interval")
+	cmd.Flags().DurationVar(&interval, "interval", 3*time.Second, "The time that rates are measured over")
+	return cmd
+}
+
+// sampleAll warns of sidecars that do not answer, and fails if none does.
+func (a *app) sampleAll(ctx context.Context, c *cluster, all bool, args []string) (map[types.UID]sample, error) {
+	configs, pods, err := c.operators(ctx, all, args)
+	if err != nil {
+		return nil, err
+	}
+	if len(pods) == 0 {
+		return nil, errors.New(strings.TrimSuffix(nothingMeshed(c.scope(all)), "."))
+	}
+	counts, times, failures := make([]map[series]float64, len(pods)), make([]time.Time, len(pods)), make([]error, len(pods))
+	var scrapes errgroup.Group
+	scrapes.SetLimit(parallelScrapes)
+	for i := range pods {
+		scrapes.Go(func() error {
+			counts[i], failures[i] = c.scrape(ctx, &pods[i])
+			times[i] = time.Now()
+			return ctx.Err()
+		})
+	}
+	if err := scrapes.Wait(); err != nil {
+		return nil, err
+	}
+	samples := map[types.UID]sample{}
+	for i := range pods {
+		if failures[i] != nil {
+			a.say("warning: the pod %s is left out: %v", identify(&pods[i]), failures[i])
+			continue
+		}
+		samples[pods[i].UID] = sample{operatorOf(&pods[i], configs), times[i], counts[i]}
+	}
+	if len(samples) == 0 {
+		return nil, errors.New("no sidecar answered: top needs `get` on pods/proxy, and a route from the apiserver to the pods")
+	}
+	return samples, nil
+}
+
+func operatorOf(pod *corev1.Pod, configs []v1alpha1.ShardingConfig) string {
+	for i := range configs {
+		if configs[i].Namespace == pod.Namespace && selects(&configs[i].Spec.Selector, pod.Labels) {
+			return identify(&configs[i]).String()
+		}
+	}
+	return identify(pod).String()
+}
+
+// scrape reads a sidecar's metrics through the apiserver.
+func (c *cluster) scrape(ctx context.Context, pod *corev1.Pod) (map[series]float64, error) {
+	ctx, cancel := context.WithTimeout(ctx, scrapeTimeout)
+	defer cancel()
+	for _, container := range pod.Spec.InitContainers {
+		for _, port := range container.Ports {
+			if port.Name != podspec.AdminPortName {
+				continue
+			}
+			text, err := c.clientset.CoreV1().Pods(pod.Namespace).
+				ProxyGet("http", pod.Name, strconv.Itoa(int(port.ContainerPort)), podspec.MetricsPath, nil).DoRaw(ctx)
+			if err != nil {
+				return nil, err
+			}
+			return parseCounts(text)
+		}
+	}
+	return nil, fmt.Errorf("it has no port named %s", podspec.AdminPortName)
+}
+
+func parseCounts(text []byte) (map[series]float64, error) {
+	parser := expfmt.NewTextParser(model.UTF8Validation)
+	families, err := parser.TextToMetricFamilies(bytes.NewReader(text))
+	if err != nil {
+		return nil, err
+	}
+	counts := map[series]float64{}
+	for _, metric := range families[requestsMetric].GetMetric() {
+		labels := map[string]string{}
+		for _, label := range metric.GetLabel() {
+			labels[label.GetName()] = label.GetValue()
+		}
+		resource, sub, _ := strings.Cut(cmp.Or(labels["resource"], "(discovery)"), "/")
+		resource = strings.TrimSuffix(strings.TrimSuffix(resource+"."+labels["group"], ".")+"/"+sub, "/")
+		counts[series{labels["shard"], resource, labels["verb"], labels["code"]}] += metric.GetCounter().GetValue()
+	}
+	return counts, nil
+}
+
+// rates adds up the pods that are in both samples, busiest first.
+func rates(before, after map[types.UID]sample) []rate {
+	sums := map[rateKey]rate{}
+	for uid, now := range after {
+		then, ok := before[uid]
+		if !ok {
+			continue
+		}
+		for s, count := range then.counts {
+			if now.counts[s] < count { // the sidecar has restarted
+				then.counts = nil
+			}
+		}
+		for s, count := range now.counts {
+			perSecond := (count - then.counts[s]) / now.at.Sub(then.at).Seconds()
+			if perSecond == 0 {
+				continue
+			}
+			key := rateKey{now.operator, s.shard, s.resource}
+			sum := sums[key]
+			sum.rateKey = key
+			sum.Requests += perSecond
+			if slices.Contains([]string{"create", "update", "patch", "delete", "deletecollection"}, s.verb) {
+				sum.Writes += perSecond
+			}
+			if s.code == "403" || s.code == "429" {
+				sum.Refused += perSecond
+			}
+			if s.code == "0" || strings.HasPrefix(s.code, "5") {
+				sum.Failed += perSecond
+			}
+			sums[key] = sum
+		}
+	}
+	return append([]rate{}, slices.SortedFunc(maps.Values(sums), func(a, b rate) int {
+		return cmp.Or(cmp.Compare(b.Requests, a.Requests), cmp.Compare(a.Operator, b.Operator), cmp.Compare(a.Shard, b.Shard), cmp.Compare(a.Resource, b.Resource))
+	})...)
+}

@@ -1,0 +1,255 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+)
+
+var faultKind = v1alpha1.GroupVersion.WithKind("FaultInjection")
+
+// uninstaller's steps can each run twice, so an uninstall that was cut short is finished by the next.
+type uninstaller struct {
+	*app
+	*cluster
+	timeout time.Duration
+
+	home    string             // the mesh's namespace
+	running *appsv1.Deployment // the manager, or nil
+	sharded []v1alpha1.ShardingConfig
+	report  uninstallReport
+}
+
+type uninstallReport struct {
+	Done bool `json:"done"`
+	// Deleted are the users' own ShardingConfigs, CircuitBreakers and FaultInjections.
+	Deleted  []string `json:"deleted"`
+	Unmeshed []string `json:"unmeshed"`
+	// Unlabelled counts the objects that lost a slot label.
+	Unlabelled int      `json:"unlabelled"`
+	Notes      []string `json:"notes"`
+}
+
+func (r *uninstallReport) text(p *page) {
+	deleted, unmeshed := "Would delete", "Would unmesh and restart"
+	if r.Done {
+		deleted, unmeshed = "Deleted", "Unmeshed"
+	}
+	for _, name := range r.Deleted {
+		p.line("%s %s", deleted, name)
+	}
+	for _, name := range r.Unmeshed {
+		p.line("%s %s", unmeshed, name)
+	}
+	for _, note := range r.Notes {
+		p.line("Note: %s", note)
+	}
+	if r.Done {
+		p.line("Removed the slot labels of %d objects. The mesh is uninstalled.", r.Unlabelled)
+	} else {
+		p.line("Would remove every slot label, and the mesh itself.")
+	}
+}
+
+func (a *app) uninstallCommand() *cobra.Command {
+	var yes, dryRun bool
+	u := &uninstaller{app: a, report: uninstallReport{Deleted: []string{}, Unmeshed: []string{}, Notes: []string{}}}
+	cmd := &cobra.Command{
+		Use: "uninstall", Short: "Remove the mesh, leaving operators running unsharded", Args: cobra.NoArgs,
+		RunE: a.connected(func(ctx context.Context, c *cluster, _ []string) error {
+			if u.cluster = c; c.explicit && c.namespace != c.meshNamespace(ctx) {
+				return errors.New("uninstall removes the mesh from the whole cluster: leave out --namespace")
+			}
+			if err := u.plan(ctx); err != nil {
+				return err
+			}
+			switch {
+			case dryRun:
+				return a.print(&u.report)
+			case !yes:
+				return errors.Join(a.print(&u.report), errors.New("nothing was changed: run it again with --yes"))
+			}
+			for _, step := range []func(context.Context) error{
+				u.deleteRules, u.deleteShardLocks, u.unmesh, u.stopManager, u.deleteManaged, u.stripSlotLabels, u.deleteMesh,
+			} {
+				if err := step(ctx); err != nil {
+					return fmt.Errorf("%w\nRun `ctrlmesh uninstall --yes` again to go on from here", err)
+				}
+			}
+			u.report.Done = true
+			return a.print(&u.report)
+		}),
+	}
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "Go ahead; without it, only say what would be done")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "Say what would be done")
+	addTimeout(cmd, &u.timeout, 10*time.Minute)
+	return cmd
+}
+
+func (u *uninstaller) note(format string, args ...any) {
+	u.report.Notes = append(u.report.Notes, fmt.Sprintf(format, args...))
+}
+
+// rules lists the mesh's custom resources, whose CRDs may be gone already.
+func (u *uninstaller) rules(ctx context.Context) ([]metav1.PartialObjectMetadata, error) {
+	var all []metav1.PartialObjectMetadata
+	for _, kind := range []schema.GroupVersionKind{faultKind, configKind, breakerKind} {
+		list, err := u.listMetadata(ctx, kind)
+		if err == nil {
+			all = append(all, list.Items...)
+		} else if !absent(err) {
+			return nil, err
+		}
+	}
+	return all, nil
+}
+
+func absent(err error) bool { return client.IgnoreNotFound(err) == nil || meta.IsNoMatchError(err) }
+
+func describe(object *metav1.PartialObjectMetadata) string {
+	return object.Kind + " " + object.Namespace + "/" + object.Name
+}
+
+// plan changes nothing, and refuses an uninstall that would hang or leave several writers.
+func (u *uninstaller) plan(ctx context.Context) (err error) {
+	u.home = u.meshNamespace(ctx)
+	if u.running, err = u.manager(ctx); err != nil {
+		return err
+	}
+	if u.sharded, err = u.configs(ctx, metav1.NamespaceAll); !absent(err) {
+		return err
+	}
+	objects, err := u.rules(ctx)
+	if err != nil {
+		return err
+	}
+	for i := range objects {
+		u.report.Deleted = append(u.report.Deleted, describe(&objects[i]))
+		if slices.Contains(objects[i].Finalizers, podspec.Finalizer) && (u.running == nil || u.running.Status.AvailableReplicas == 0) {
+			return fmt.Errorf("the manager is not running, and only it can safely end %s: bring it back with `ctrlmesh install` first", describe(&objects[i]))
+		}
+	}
+	workloads, err := u.allWorkloads(ctx)
+	if err != nil {
+		return err
+	}
+	workloads = slices.DeleteFunc(workloads, func(w workload) bool { return !w.marked() })
+	for _, w := range workloads {
+		u.report.Unmeshed = append(u.report.Unmeshed, w.String())
+	}
+	for i := range u.sharded {
+		if err := u.planConfig(&u.sharded[i], workloads); err != nil {
+			return err
+		}
+	}
+	if byHelm(u.running) {
+		u.note("Helm installed the mesh: run `helm uninstall` afterwards, to drop its record of the release.")
+	}
+	return nil
+}
+
+func (u *uninstaller) planConfig(config *v1alpha1.ShardingConfig, workloads []workload) error {
+	var replicas int32
+	for _, w := range workloads {
+		if w.object.GetNamespace() == config.Namespace && selects(&config.Spec.Selector, w.template.Labels) {
+			replicas += w.replicas
+		}
+	}
+	if config.Spec.LeaderElection.Type == v1alpha1.LockNone && replicas > 1 {
+		return fmt.Errorf("the operator of the ShardingConfig %s/%s elects no leader, so without the mesh its %d pods would all write everything: scale it to one pod first",
+			config.Namespace, config.Name, replicas)
+	}
+	if r := config.Status.Rollout; r != nil && r.Phase != v1alpha1.RolloutComplete {
+		u.note("The rollout of %s/%s is %s: without the mesh, all its pods get the newest revision.", config.Namespace, config.Name, r.Phase)
+	}
+	return nil
+}
+
+// deleteRules has the manager end all sharding and release the operators' locks. Breakers protect until that is over.
+func (u *uninstaller) deleteRules(ctx context.Context) error {
+	u.say("Switching sharding off")
+	return await(ctx, u.timeout, func() (string, error) {
+		objects, err := u.rules(ctx)
+		var left []string
+		for i := range objects {
+			object := &objects[i]
+			if object.Kind == breakerKind.Kind && objects[0].Kind != breakerKind.Kind {
+				break
+			}
+			left = append(left, describe(object))
+			if object.DeletionTimestamp == nil {
+				err = errors.Join(err, client.IgnoreNotFound(u.Delete(ctx, object)))
+			}
+		}
+		return listed("not gone yet; `ctrlmesh status -A` says why", left), err
+	})
+}
+
+// listed returns "" for no names.
+func listed(what string, names []string) string {
+	if len(names) == 0 {
+		return ""
+	}
+	return what + ": " + strings.Join(names, ", ")
+}
+
+func (u *uninstaller) stopManager(ctx context.Context) error {
+	u.say("Stopping the webhooks and the manager")
+	if err := u.deleteFromManifest(ctx, "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration", "Deployment"); err != nil {
+		return err
+	}
+	// While it runs, it would put back what the next steps remove.
+	return await(ctx, u.timeout, func() (string, error) {
+		pods, err := u.listMetadata(ctx, corev1.SchemeGroupVersion.WithKind("Pod"), client.InNamespace(u.home), managerLabels)
+		if err != nil || len(pods.Items) == 0 {
+			return "", err
+		}
+		return describe(&pods.Items[0]) + " has not ended", nil
+	})
+}
+
+func (u *uninstaller) stopInjecting(ctx context.Context) error {
+	return client.IgnoreNotFound(u.Delete(ctx, &admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: injectWebhookName}}))
+}
+
+func (u *uninstaller) deleteMesh(ctx context.Context) error {
+	u.say("Deleting the mesh's own objects")
+	return u.deleteFromManifest(ctx)
+}
+
+// deleteFromManifest deletes the objects of some kinds, or of all, last first.
+func (u *uninstaller) deleteFromManifest(ctx context.Context, kinds ...string) error {
+	objects, err := manifest(images{})
+	if err != nil {
+		return err
+	}
+	for _, object := range slices.Backward(objects) {
+		// A namespace that a Helm release was put in may hold other things.
+		foreign := object.GetKind() == "Namespace" && (u.home != defaultMeshNamespace || byHelm(u.running))
+		if foreign || (len(kinds) > 0 && !slices.Contains(kinds, object.GetKind())) {
+			continue
+		}
+		if object.GetNamespace() != "" {
+			object.SetNamespace(u.home)
+		}
+		if err := u.Delete(ctx, object, client.PropagationPolicy(metav1.DeletePropagationBackground)); !absent(err) {
+			return fmt.Errorf("delete %s %s: %w", object.GetKind(), object.GetName(), err)
+		}
+	}
+	return nil
+}
