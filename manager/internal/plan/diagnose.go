@@ -191,19 +191,24 @@ func (o *operator) deadlockProne() *problem {
 }
 
 func (o *operator) unpaceable() *problem {
+	const unpaced = " Until then a new revision reaches all shards at once."
 	var causes []string
 	for _, name := range o.workloads {
-		if w := o.Workloads[name]; !w.Stateful && LockOf(o.ShardingConfig).Kind == rules.NoLock {
-			causes = append(causes, name+": pacing a Deployment needs standbys, so turn leader election on or use a StatefulSet")
+		w := o.Workloads[name]
+		if !w.Stateful && LockOf(o.ShardingConfig).Kind == rules.NoLock {
+			causes = append(causes, name+": pacing a Deployment needs standbys, so turn leader election on or use a StatefulSet."+unpaced)
 		} else if w.Unpaceable != "" {
-			causes = append(causes, name+": "+w.Unpaceable)
+			causes = append(causes, name+": "+w.Unpaceable+"."+unpaced)
+		}
+		if w.Impatient != "" {
+			causes = append(causes, name+": "+w.Impatient+", or Kubernetes reports a held rollout as failed.")
 		}
 	}
-	if i := slices.IndexFunc(o.pods, func(m *member) bool { return m.staying() && m.pod.Workload == "" }); i >= 0 {
-		causes = append(causes, "pod "+o.pods[i].Name+" belongs to neither a Deployment nor a StatefulSet")
+	if i := slices.IndexFunc(o.pods, func(m *member) bool { return m.staying() && o.Workloads[m.pod.Workload] == nil }); i >= 0 {
+		causes = append(causes, "Pod "+o.pods[i].Name+" belongs to neither a Deployment nor a StatefulSet, so it is not paced.")
 	}
 	if len(causes) == 0 {
 		return nil
 	}
-	return &problem{"UnsuitableStrategy", strings.Join(causes, "; ") + ". Until then a new revision is not paced."}
+	return &problem{"UnsuitableStrategy", strings.Join(causes, " ")}
 }

@@ -70,6 +70,8 @@ type Workload struct {
 	OldReplicas, OldAvailable int
 	// Unpaceable names the setting to change before the mesh can pace a rollout, if any.
 	Unpaceable string
+	// Impatient names the setting that makes Kubernetes report a held rollout as failed, if any.
+	Impatient string
 	// Surges means that an update waits for a new pod to be ready before it removes an old one.
 	Surges bool
 }

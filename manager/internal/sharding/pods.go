@@ -1,0 +1,155 @@
+package sharding
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+	"ctrlmesh.dev/ctrlmesh/manager/internal/plan"
+)
+
+// stuck are the reasons for which a container waits without getting anywhere.
+var stuck = []string{"CrashLoopBackOff", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError", "CreateContainerError", "RunContainerError"}
+
+func hasProxy(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == podspec.ProxyContainer })
+}
+
+func describePod(pod *corev1.Pod, meshed bool) plan.Pod {
+	p := plan.Pod{
+		UID: string(pod.UID), Name: pod.Name, Labels: pod.Labels, Created: pod.CreationTimestamp.Time, Meshed: meshed,
+		WantsConfig:     pod.Annotations[podspec.ShardingConfig],
+		Finished:        pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed,
+		Running:         len(pod.Status.ContainerStatuses) > 0,
+		ContainersReady: isTrue(pod, corev1.ContainersReady),
+		Ready:           isTrue(pod, corev1.PodReady),
+	}
+	if pod.DeletionTimestamp != nil {
+		p.DeletionTime = pod.DeletionTimestamp.Time
+	}
+	// The control plane also fails the pods of a node that it has lost, where they may still run.
+	p.Finished = p.Finished && !slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.State.Running != nil })
+
+	if owner := metav1.GetControllerOf(pod); owner != nil {
+		p.Replaceable = true
+		switch hash := pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]; {
+		case owner.Kind == statefulSetKind && owner.APIVersion == appsv1.SchemeGroupVersion.String():
+			p.Workload, p.Revision = statefulSetKind+"/"+owner.Name, pod.Labels[appsv1.ControllerRevisionHashLabelKey]
+		case owner.Kind == "ReplicaSet" && hash != "":
+			p.Workload, p.Revision = deploymentKind+"/"+strings.TrimSuffix(owner.Name, "-"+hash), hash
+		}
+	}
+	for _, status := range pod.Status.ContainerStatuses {
+		p.Running = p.Running && status.State.Running != nil
+		for _, exit := range []*corev1.ContainerStateTerminated{status.State.Terminated, status.LastTerminationState.Terminated} {
+			if exit != nil && exit.FinishedAt.After(p.RestartedAt) {
+				p.RestartedAt = exit.FinishedAt.Time
+			}
+		}
+	}
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if waiting := status.State.Waiting; waiting != nil && slices.Contains(stuck, waiting.Reason) {
+			p.Trouble = "container " + status.Name + " is in " + waiting.Reason
+		}
+	}
+	return p
+}
+
+func isTrue(pod *corev1.Pod, kind corev1.PodConditionType) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind && c.Status == corev1.ConditionTrue })
+}
+
+func withShard(podLabels map[string]string, shard string) map[string]string {
+	result := map[string]string{}
+	maps.Copy(result, podLabels)
+	result[podspec.ShardLabel] = shard
+	if shard == "" {
+		delete(result, podspec.ShardLabel)
+	}
+	return result
+}
+
+// applyPods opens gates last: that is what lets a Deployment remove a pod, so costs and shut gates must be in place.
+func (r *reconciler) applyPods(ctx context.Context, seen *observation, next *plan.Plan) error {
+	var errs []error
+	var opening []*corev1.Pod
+	for i := range seen.pods {
+		pod := &seen.pods[i]
+		state, live := next.Pods[string(pod.UID)]
+		switch open := isTrue(pod, podspec.ReadinessGate); {
+		case !live:
+			continue
+		case state.Evict:
+			errs = append(errs, r.deletePod(ctx, pod))
+			continue
+		case state.GateOpen && !open:
+			opening = append(opening, pod)
+		case !state.GateOpen && open:
+			errs = append(errs, r.setGate(ctx, pod, corev1.ConditionFalse))
+		}
+		errs = append(errs, r.mark(ctx, pod, state))
+	}
+	for _, pod := range opening {
+		errs = append(errs, r.setGate(ctx, pod, corev1.ConditionTrue))
+	}
+	return errors.Join(errs...)
+}
+
+func (r *reconciler) deletePod(ctx context.Context, pod *corev1.Pod) error {
+	log.FromContext(ctx).Info("Replacing a pod", "pod", pod.Name, "shard", pod.Labels[podspec.ShardLabel])
+	return wrap(client.IgnoreNotFound(r.client.Delete(ctx, pod, client.Preconditions{UID: &pod.UID})), "delete pod %s", pod.Name)
+}
+
+// podPatch names the pod's UID, so that it fails on another pod of the same name.
+type podPatch struct {
+	Metadata struct {
+		UID         types.UID          `json:"uid"`
+		Labels      map[string]*string `json:"labels,omitempty"`
+		Annotations map[string]string  `json:"annotations,omitempty"`
+	} `json:"metadata"`
+	Status struct {
+		Conditions []corev1.PodCondition `json:"conditions"`
+	} `json:"status,omitzero"`
+}
+
+func (p podPatch) Type() types.PatchType { return types.StrategicMergePatchType }
+
+func (p podPatch) Data(pod client.Object) ([]byte, error) {
+	p.Metadata.UID = pod.GetUID()
+	return json.Marshal(p)
+}
+
+func (r *reconciler) mark(ctx context.Context, pod *corev1.Pod, state plan.PodState) error {
+	var patch podPatch
+	if pod.Labels[podspec.ShardLabel] != state.Shard {
+		patch.Metadata.Labels = map[string]*string{podspec.ShardLabel: nil}
+		if state.Shard != "" {
+			patch.Metadata.Labels[podspec.ShardLabel] = &state.Shard
+		}
+	}
+	if state.DeletionCost != nil && pod.Annotations[corev1.PodDeletionCost] != strconv.Itoa(*state.DeletionCost) {
+		patch.Metadata.Annotations = map[string]string{corev1.PodDeletionCost: strconv.Itoa(*state.DeletionCost)}
+	}
+	if patch.Metadata.Labels == nil && patch.Metadata.Annotations == nil {
+		return nil
+	}
+	return wrap(client.IgnoreNotFound(r.client.Patch(ctx, pod.DeepCopy(), patch)), "label pod %s", pod.Name)
+}
+
+func (r *reconciler) setGate(ctx context.Context, pod *corev1.Pod, status corev1.ConditionStatus) error {
+	var patch podPatch
+	patch.Status.Conditions = []corev1.PodCondition{{Type: podspec.ReadinessGate, Status: status, LastTransitionTime: metav1.Now()}}
+	return wrap(client.IgnoreNotFound(r.client.Status().Patch(ctx, pod.DeepCopy(), patch)), "set the readiness gate of pod %s", pod.Name)
+}

@@ -1,0 +1,81 @@
+package sharding
+
+import (
+	"context"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+	"ctrlmesh.dev/ctrlmesh/manager/internal/backfill"
+	"ctrlmesh.dev/ctrlmesh/manager/internal/plan"
+)
+
+// The values of podspec.ManagedLabel on what this package makes.
+const (
+	managedRules  = "rules"
+	managedAck    = "ack"
+	managedLock   = "lock"
+	managedAccess = "access"
+)
+
+// Setup adds the reconciler to a manager.
+func Setup(mgr manager.Manager, labeller *backfill.Backfill) error {
+	r := &reconciler{client: mgr.GetClient(), api: mgr.GetAPIReader(), events: mgr.GetEventRecorder("ctrlmesh-manager"), backfill: labeller}
+	inNamespace := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, object client.Object) []reconcile.Request {
+		return namespaceOf(object)
+	})
+	edited := builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}))
+	// Locks are renewed and budgets spent all the time; only their coming and going matters here.
+	notRenewal := builder.WithPredicates(predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+		kind := e.ObjectNew.GetLabels()[podspec.ManagedLabel]
+		return kind == managedAck || kind == managedRules
+	}})
+	return builder.ControllerManagedBy(mgr).Named("sharding").
+		Watches(&v1alpha1.ShardingConfig{}, inNamespace, edited).
+		Watches(&v1alpha1.CircuitBreaker{}, inNamespace, edited).
+		Watches(&v1alpha1.FaultInjection{}, inNamespace, edited).
+		Watches(&corev1.Pod{}, inNamespace).
+		Watches(&corev1.ConfigMap{}, inNamespace, notRenewal).
+		Watches(&coordinationv1.Lease{}, inNamespace, notRenewal).
+		Watches(&rbacv1.Role{}, inNamespace).
+		Watches(&rbacv1.RoleBinding{}, inNamespace).
+		WatchesMetadata(&appsv1.Deployment{}, r.ifTracked(deploymentKind)).
+		WatchesMetadata(&appsv1.StatefulSet{}, r.ifTracked(statefulSetKind)).
+		WatchesRawSource(source.Channel(labeller.Changes(), inNamespace)).
+		WithOptions(controller.Options{
+			MaxConcurrentReconciles: 4,
+			// An error must not postpone a handover's timers, or a lock's renewal, for long.
+			RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](50*time.Millisecond, 3*time.Second),
+		}).
+		Complete(r)
+}
+
+func namespaceOf(object client.Object) []reconcile.Request {
+	return []reconcile.Request{{NamespacedName: client.ObjectKey{Name: object.GetNamespace()}}}
+}
+
+// ifTracked passes on the events of sharded operators' workloads, which are few among the cluster's.
+func (r *reconciler) ifTracked(kind string) handler.EventHandler {
+	return handler.EnqueueRequestsFromMapFunc(func(_ context.Context, object client.Object) []reconcile.Request {
+		value, _ := r.workloads.Load(object.GetNamespace())
+		if tracked, _ := value.(map[string]*plan.Workload); tracked[kind+"/"+object.GetName()] == nil {
+			return nil
+		}
+		return namespaceOf(object)
+	})
+}
