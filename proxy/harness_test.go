@@ -269,6 +269,15 @@ func (p *pod) http1() *http.Client {
 	return &http.Client{Transport: transport, Timeout: patience}
 }
 
+// http2 is a client that speaks nothing else.
+func (p *pod) http2() *http.Client {
+	client := p.http1()
+	transport := client.Transport.(*http.Transport)
+	transport.Protocols = new(http.Protocols)
+	transport.Protocols.SetHTTP2(true)
+	return client
+}
+
 // request builds a request as the operator. Headers come as name and value in turn.
 func (p *pod) request(method, path, body string, headers ...string) *http.Request {
 	r, err := http.NewRequestWithContext(p.t.Context(), method, p.config.Host+path, strings.NewReader(body))

@@ -22,6 +22,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/fence"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/lock"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/metrics"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/quick"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/socket"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/state"
@@ -127,13 +128,13 @@ func (p *Proxy) Run(ctx context.Context) error {
 			defer func() { _ = listener.Close() }()
 			select {
 			case <-p.control.Ready(): // Until then, connections wait in the kernel's queue.
-				return ignoreClosed(api.ServeTLS(listener, "", ""))
+				return ignoreClosed(api.ServeTLS(quick.Listener{Listener: listener}, "", ""))
 			case <-serving.Done():
 				return nil
 			}
 		})
 	}
-	group.Go(func() error { return p.traffic.Run(serving) })
+	group.Go(func() error { return p.traffic.Run(serving, p.control.Ready()) })
 	group.Go(func() error { p.republish(serving); return nil })
 
 	p.control.Run(ctx)

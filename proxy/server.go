@@ -60,8 +60,14 @@ func (p *Proxy) apiServer(ctx context.Context) *http.Server {
 	return &http.Server{
 		Handler:     p.chain(),
 		BaseContext: func(net.Listener) context.Context { return ctx },
-		// A client's certificate is asked for only to tell it why that cannot work.
-		TLSConfig:         &tls.Config{Certificates: []tls.Certificate{*p.leaf}, ClientAuth: tls.RequestClientCert, MinVersion: tls.VersionTLS12},
+		TLSConfig: &tls.Config{
+			Certificates: []tls.Certificate{*p.leaf},
+			MinVersion:   tls.VersionTLS12,
+			// A client's certificate is asked for only to tell it why that cannot work.
+			ClientAuth: tls.RequestClientCert,
+			// On loopback a connection costs little and multiplexing much, so a client that speaks both gets HTTP/1.1.
+			NextProtos: []string{"http/1.1", "h2"},
+		},
 		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: maxStreams},
 		ReadHeaderTimeout: headerTimeout,
 		ErrorLog:          log.New(serverLog{p}, "", 0),

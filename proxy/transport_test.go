@@ -58,16 +58,22 @@ func TestOnlyTheCallersCredentialsAreUsed(t *testing.T) {
 
 func TestBothHTTPVersionsAndAnyServerName(t *testing.T) {
 	t.Parallel()
-	p := newMesh(t).startPod(rules.Pod{})
-	for want, protocols := range map[int][]string{1: {"http/1.1"}, 2: {"h2"}} {
-		config := rest.CopyConfig(p.config)
-		config.NextProtos, config.ServerName = protocols, "kubernetes.default.svc" // as kopf dials it
-		client, err := rest.HTTPClientFor(config)
-		require.NoError(t, err)
-		resp, err := client.Get(p.config.Host + "/version")
-		require.NoError(t, err)
-		assert.Contains(t, readAll(t, resp), "gitVersion")
-		assert.Equal(t, want, resp.ProtoMajor)
+	p, mine := halfAndHalf(t)
+	for version, client := range map[int]*http.Client{1: p.http1(), 2: p.http2()} {
+		client.Transport.(*http.Transport).TLSClientConfig.ServerName = "kubernetes.default.svc" // as kopf dials it
+		for _, query := range []string{"", "?watch=1&timeoutSeconds=2"} {
+			resp, err := client.Do(p.request(http.MethodGet, p.secretsPath()+query, ""))
+			require.NoError(t, err)
+			assert.Equal(t, mine, namesIn(readAll(t, resp)))
+			assert.Equal(t, version, resp.ProtoMajor)
+		}
+		for shard, want := range []int{http.StatusCreated, http.StatusForbidden} {
+			r := p.request(http.MethodPost, p.secretsPath(), secretJSON(nameIn(shard, fmt.Sprint("http", version))))
+			r.ContentLength = -1
+			resp, err := client.Do(r)
+			require.NoError(t, err)
+			assert.Equal(t, want, resp.StatusCode, readAll(t, resp))
+		}
 	}
 }
 
@@ -156,11 +162,9 @@ func TestUpstreamFailureIsAnError(t *testing.T) {
 	}
 	for name, entry := range map[string]rules.Pod{"filtered": m.granted(layoutOf(2, noLock, secretsByName), "0"), "passed through": {}} {
 		p := m.startPod(entry)
-		http2, err := rest.HTTPClientFor(p.config)
-		require.NoError(t, err)
 		for _, cutAfter := range []int{100 << 10, 1200 << 10} { // Before and after the answer has begun.
 			p.link.set(func() { p.link.cutAfter = cutAfter })
-			for _, client := range []*http.Client{p.http1(), http2} {
+			for _, client := range []*http.Client{p.http1(), p.http2()} {
 				for _, query := range []string{"", "?watch=1"} {
 					for _, accept := range encodings {
 						resp, err := client.Do(p.request(http.MethodGet, m.secretsPath()+query, "", "Accept", accept, "Accept-Encoding", "identity"))
@@ -196,13 +200,13 @@ func TestClientLeavingCancelsTheWatch(t *testing.T) {
 	const each = 5
 	var leave []func()
 	for range each {
-		w, err := p.client.CoreV1().Secrets(m.ns).Watch(t.Context(), metav1.ListOptions{})
+		stream, err := p.http2().Do(p.request(http.MethodGet, m.secretsPath()+"?watch=1", ""))
 		require.NoError(t, err)
 		resp := p.open(http.MethodGet, m.secretsPath()+"?watch=1", "")
 		conn, _, err := websocket.Dial(t.Context(), p.config.Host+m.secretsPath()+"?watch=1",
 			&websocket.DialOptions{HTTPClient: p.http1(), HTTPHeader: http.Header{"Authorization": {"Bearer " + p.token}}})
 		require.NoError(t, err)
-		leave = append(leave, w.Stop, func() { _, _ = resp.Body.Close(), conn.CloseNow() })
+		leave = append(leave, func() { _, _, _ = stream.Body.Close(), resp.Body.Close(), conn.CloseNow() })
 	}
 	const gauge = `ctrlmesh_proxy_open_watches{group="",resource="secrets"} `
 	await(t, "the watches to be counted", func() bool { return strings.Contains(p.metrics(), fmt.Sprintln(gauge+strconv.Itoa(3*each))) })

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/go-logr/zapr"
@@ -62,10 +63,7 @@ func run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	// The proxy mostly waits. On one thread, goroutines hand over without waking another.
-	if os.Getenv("GOMAXPROCS") == "" {
-		runtime.GOMAXPROCS(1)
-	}
+	tuneRuntime()
 	encoding := zap.NewProductionEncoderConfig()
 	encoding.EncodeTime = zapcore.RFC3339NanoTimeEncoder
 	opts.Log = zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(encoding), zapcore.Lock(os.Stderr), level))
@@ -79,4 +77,14 @@ func run(ctx context.Context, args []string) error {
 	}
 	opts.Log.Info("Waiting for this pod's rules", zap.String("version", opts.Version), zap.String("apiserver", pod.APIServer))
 	return sidecar.Run(ctx)
+}
+
+// tuneRuntime suits Go to a small process that mostly waits, unless the environment says otherwise.
+func tuneRuntime() {
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(1) // Goroutines then hand over without waking another thread.
+	}
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(40) // The heap is mostly buffers, which are quick to collect.
+	}
 }

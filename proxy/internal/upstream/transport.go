@@ -8,6 +8,8 @@ import (
 	"net"
 	"net/http"
 	"time"
+
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/quick"
 )
 
 const connectTimeout = 10 * time.Second
@@ -62,7 +64,7 @@ func connect(ctx context.Context, opts Options) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn := tls.Client(raw, &tls.Config{ServerName: host, RootCAs: roots, MinVersion: tls.VersionTLS12})
+	conn := tls.Client(quick.Conn(raw), &tls.Config{ServerName: host, RootCAs: roots, MinVersion: tls.VersionTLS12})
 	if err := conn.HandshakeContext(ctx); err != nil {
 		_ = raw.Close()
 		return nil, err
