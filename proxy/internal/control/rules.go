@@ -26,8 +26,8 @@ func (l *Loop) followRules(ctx context.Context) {
 	var retry retrier
 	var applied string
 	apply := func(object *unstructured.Unstructured) {
-		if retry = (retrier{}); object.GetResourceVersion() != applied {
-			applied = object.GetResourceVersion()
+		if object.GetResourceVersion() != applied {
+			retry, applied = retrier{}, object.GetResourceVersion()
 			l.apply(object)
 		}
 	}

@@ -96,7 +96,7 @@ func (s *State) Resume(ack rules.Ack) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.previous = previousRun{Ack: ack}
-	if !ack.Stopped && (ack.Config != "" || ack.Draining) {
+	if !ack.Stopped {
 		s.previous.quietAt = s.now().Add(rules.WriteTimeout)
 	}
 }
@@ -189,8 +189,7 @@ func (s *State) Report() Report {
 		report.Ack.LeadingSince = s.leadership.since.UTC()
 		recheck(s.leadership.until)
 	}
-	// What the earlier proxy sent is unknown, but for one thing: its entry allowed it.
-	if now.Before(s.previous.quietAt) && (s.previous.Draining || s.previous.Epoch != report.Ack.Epoch || s.closed) {
+	if now.Before(s.previous.quietAt) && s.forbidsPrevious(report.Ack.Epoch) {
 		report.Ack.Draining = true
 		recheck(s.previous.quietAt)
 	}
@@ -202,6 +201,18 @@ func (s *State) Report() Report {
 	})
 	s.writes.awaited = report.Ack.Draining
 	return report
+}
+
+// forbidsPrevious is forbids for the earlier proxy's writes, of which only this is known: its entry allowed them.
+func (s *State) forbidsPrevious(epoch int64) bool {
+	switch {
+	case s.previous.Draining:
+		return true
+	case s.previous.Config != "":
+		return s.closed || s.previous.Epoch != epoch
+	}
+	// It was unsharded, or waiting and so wrote nothing. The entry, once there is one, tells which.
+	return s.closed && (!s.applied || s.servable && s.snapshot.Access == nil)
 }
 
 // NoteUnlistedLock records a lock that the operator uses and its ShardingConfig does not name.

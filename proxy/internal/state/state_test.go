@@ -105,6 +105,17 @@ func TestRestartAfterACrash(t *testing.T) {
 	assert.False(t, f.Report().Ack.Draining)
 }
 
+func TestUnshardedPodIsNotQuietSoonAfterACrash(t *testing.T) {
+	for _, waiting := range []bool{false, true} {
+		f := newFixture()
+		f.Resume(rules.Ack{Epoch: 1})
+		f.Apply(&rules.Rules{Pods: map[string]*rules.Pod{"uid": {Epoch: 1, Wait: waiting}}}, "uid")
+		assert.False(t, f.Report().Ack.Draining)
+		f.Close()
+		assert.Equal(t, !waiting, f.Report().Ack.Draining)
+	}
+}
+
 func TestRevocationWithoutAViewServesNothing(t *testing.T) {
 	f := newFixture()
 	f.Apply(&rules.Rules{Pods: map[string]*rules.Pod{"uid": {Epoch: 4, Config: "op"}}}, "uid")
