@@ -69,6 +69,8 @@ func Setup(mgr manager.Manager, options Options) error {
 		"/stamp-name":              stamp.Name(),
 		"/advise":                  &validate.Workloads{Reporter: reporter, MeshNamespace: options.Namespace},
 		"/validate-shardingconfig": &validate.ShardingConfigs{Reader: reader, Writer: mgr.GetClient(), Discovery: clientset.Discovery()},
+		"/validate-circuitbreaker": &validate.Traffic{Reader: reader, Discovery: clientset.Discovery()},
+		"/validate-faultinjection": &validate.Traffic{Reader: reader, Discovery: clientset.Discovery()},
 	} {
 		server.Register(path, &admission.Webhook{Handler: handler})
 	}

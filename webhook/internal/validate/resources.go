@@ -25,7 +25,7 @@ type catalogue map[string][]metav1.APIResource
 
 // checkResources compares spec.resources with discovery, and returns the pairs that exist or may come to.
 func (v *ShardingConfigs) checkResources(spec, old *v1alpha1.ShardingConfigSpec, found *verdict) ([]listedResource, error) {
-	known, err := v.discover()
+	known, err := discover(v.Discovery)
 	if err != nil {
 		return nil, err
 	}
@@ -59,8 +59,8 @@ func lists(spec *v1alpha1.ShardingConfigSpec, name string) bool {
 	return slices.ContainsFunc(spec.Resources, func(entry v1alpha1.ShardedResources) bool { return slices.Contains(entry.Resources, name) })
 }
 
-func (v *ShardingConfigs) discover() (catalogue, error) {
-	_, versions, err := v.Discovery.ServerGroupsAndResources()
+func discover(cluster discovery.DiscoveryInterface) (catalogue, error) {
+	_, versions, err := cluster.ServerGroupsAndResources()
 	// An aggregated API that is down must not block every config.
 	if _, partial := errors.AsType[*discovery.ErrGroupDiscoveryFailed](err); err != nil && !partial {
 		return nil, fmt.Errorf("discover the cluster's resources: %w", err)

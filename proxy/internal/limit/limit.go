@@ -1,0 +1,202 @@
+// Package limit is the proxy's stage for circuit breakers.
+package limit
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/client-go/dynamic"
+
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/match"
+)
+
+// Options connect the stage to its pod.
+type Options struct {
+	Namespace, Pod string
+	// Leases are those of the pod's namespace.
+	Leases dynamic.ResourceInterface
+	// Changed says that a rule has opened or closed. It must not block.
+	Changed func()
+}
+
+// Stage enforces the breakers that it was last given.
+type Stage struct {
+	opts    Options
+	current atomic.Pointer[ruleSet]
+	waiting atomic.Int32
+}
+
+// ruleSet never changes. What must outlast it is in each rule's tally and each breaker's account.
+type ruleSet struct {
+	breakers []*breaker
+	rules    []rule
+	index    *match.Index
+	replaced chan struct{}
+}
+
+type breaker struct {
+	rules.Breaker
+	account *account
+	// tallies are by rules.BudgetKey.
+	tallies map[string]*tally
+}
+
+type rule struct {
+	*rules.BreakerRule
+	breaker *breaker
+	key     string
+	*tally
+}
+
+// tally is what a rule has done in this pod.
+type tally struct {
+	matched, delayed, refused atomic.Int64
+
+	mu sync.Mutex
+	// budget is the pod's own, for a rule that is not shared.
+	budget rules.Budget
+}
+
+// New returns a stage with no breakers.
+func New(opts Options) *Stage {
+	s := &Stage{opts: opts}
+	s.current.Store(&ruleSet{index: match.New(nil), replaced: make(chan struct{})})
+	return s
+}
+
+// Set replaces the breakers. A rule keeps its counts and what it has spent for as long as it keeps its name.
+// Calls must not overlap.
+func (s *Stage) Set(breakers []rules.Breaker) {
+	old, next := s.current.Load(), &ruleSet{replaced: make(chan struct{})}
+	var indexed []match.Rule
+	for _, spec := range breakers {
+		before := &breaker{account: &account{opts: &s.opts, lease: rules.BudgetLeaseName(spec.UID)}}
+		if i := slices.IndexFunc(old.breakers, func(b *breaker) bool { return b.UID == spec.UID }); i >= 0 {
+			before = old.breakers[i]
+		}
+		b := &breaker{Breaker: spec, account: before.account, tallies: map[string]*tally{}}
+		for i := range b.Rules {
+			b.inherit(before, b.Rules[i].Name)
+			key := rules.BudgetKey(b.Rules[i].Name, b.Audit)
+			next.rules = append(next.rules, rule{&b.Rules[i], b, key, b.tallies[key]})
+			indexed = append(indexed, match.Rule{Match: &b.Rules[i].Match, Permits: b.Rules[i].Action == rules.Allow})
+		}
+		if before.Version() != b.Version() && slices.ContainsFunc(b.Rules, func(r rules.BreakerRule) bool { return r.Shared }) {
+			b.account.refresh()
+		}
+		next.breakers = append(next.breakers, b)
+	}
+	next.index = match.New(indexed)
+	s.current.Store(next)
+	close(old.replaced)
+}
+
+// inherit takes over a rule's tallies in both modes, and refills its budgets if the breaker was reset.
+func (b *breaker) inherit(before *breaker, name string) {
+	for _, key := range []string{rules.BudgetKey(name, false), rules.BudgetKey(name, true)} {
+		t := before.tallies[key]
+		if t == nil {
+			t = &tally{}
+		} else if before.Round != b.Round {
+			t.mu.Lock()
+			t.budget = rules.Budget{}
+			t.mu.Unlock()
+		}
+		b.tallies[key] = t
+	}
+}
+
+// known returns a rule's budget as this pod last saw it.
+func (r *rule) known() rules.Budget {
+	if !r.Shared {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return r.budget
+	}
+	if budgets := r.breaker.account.known.Load(); budgets != nil && budgets.Round == r.breaker.Round {
+		return budgets.Rules[r.key]
+	}
+	return rules.Budget{}
+}
+
+// answer is a budget's reply to one request.
+type answer struct {
+	ok   bool
+	wait time.Duration
+	err  error
+}
+
+func (r *rule) spend(budget *rules.Budget, pod string, patience time.Duration) (a answer) {
+	if r.Action == rules.Trip {
+		a.ok = budget.Trip(r.BreakerRule, pod, time.Now())
+	} else {
+		a.wait, a.ok = budget.Reserve(r.Rate, patience, time.Now())
+	}
+	return a
+}
+
+// charge spends one request of a rule's budget and counts the outcome. An audit does not wait for the cluster.
+func (s *Stage) charge(ctx context.Context, r *rule, patience time.Duration, refusable bool) answer {
+	count := func(a answer) {
+		if !a.ok && refusable {
+			r.refused.Add(1)
+		} else if a.wait > 0 {
+			r.delayed.Add(1)
+		}
+	}
+	var a answer
+	switch known := r.known(); {
+	case r.Action == rules.Trip && known.Open(r.RecoverAfter, time.Now()):
+	case !r.Shared:
+		r.mu.Lock()
+		a = r.spend(&r.budget, s.opts.Pod, patience)
+		r.mu.Unlock()
+		if r.Action == rules.Trip && !a.ok {
+			s.opts.Changed()
+		}
+	case r.breaker.Audit:
+		r.breaker.account.submit(context.Background(), r, patience, count)
+		return answer{ok: true}
+	default:
+		done := make(chan answer, 1)
+		r.breaker.account.submit(ctx, r, patience, func(a answer) { done <- a })
+		a = <-done
+	}
+	count(a)
+	return a
+}
+
+// Status describes one rule.
+type Status struct {
+	Breaker *rules.Breaker
+	Rule    *rules.BreakerRule
+	Counts  rules.RuleAck
+	// Open is as this pod last saw it. OpenedHere means by a request of its own.
+	Open, OpenedHere bool
+}
+
+// Statuses describes every rule.
+func (s *Stage) Statuses() []Status {
+	set, now := s.current.Load(), time.Now()
+	statuses := make([]Status, len(set.rules))
+	for i := range set.rules {
+		r := &set.rules[i]
+		status := Status{Breaker: &r.breaker.Breaker, Rule: r.BreakerRule}
+		status.Counts = rules.RuleAck{Matched: r.matched.Load(), Delayed: r.delayed.Load(), Refused: r.refused.Load()}
+		if budget := r.known(); r.Action == rules.Trip && budget.Open(r.RecoverAfter, now) {
+			status.Open, status.OpenedHere = true, budget.OpenedBy == s.opts.Pod
+			if !r.Shared {
+				status.Counts.OpenedAt = budget.OpenedAt
+			}
+		}
+		statuses[i] = status
+	}
+	return statuses
+}
+
+// Waiting returns how many requests a Throttle holds.
+func (s *Stage) Waiting() int { return int(s.waiting.Load()) }

@@ -1,0 +1,154 @@
+package validate
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/client-go/discovery"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/trafficspec"
+)
+
+// Traffic admits CircuitBreakers and FaultInjections.
+type Traffic struct {
+	// Reader must not be a cache, since objects that are applied together share one limit of size.
+	Reader    client.Reader
+	Discovery discovery.DiscoveryInterface
+}
+
+// trafficObject is what the checks need of either kind.
+type trafficObject struct {
+	name     string
+	size     int
+	list     *field.Path
+	matches  []rules.Match
+	problems field.ErrorList
+}
+
+func describeBreaker(object *v1alpha1.CircuitBreaker) trafficObject {
+	entry, problems := trafficspec.Breaker(object)
+	described := trafficObject{name: object.Name, size: trafficspec.Size(entry), list: field.NewPath("spec", "rules"), problems: problems}
+	for _, rule := range entry.Rules {
+		described.matches = append(described.matches, rule.Match)
+	}
+	return described
+}
+
+func describeInjection(object *v1alpha1.FaultInjection) trafficObject {
+	entry, problems := trafficspec.Injection(object)
+	described := trafficObject{name: object.Name, size: trafficspec.Size(entry), list: field.NewPath("spec", "faults"), problems: problems}
+	for _, fault := range entry.Faults {
+		described.matches = append(described.matches, fault.Match)
+	}
+	return described
+}
+
+// readTraffic returns a request's object and, for an update, the one that it replaces.
+func readTraffic[T v1alpha1.CircuitBreaker | v1alpha1.FaultInjection](req admission.Request, describe func(*T) trafficObject) (object, old trafficObject, err error) {
+	var after, before T
+	if err := json.Unmarshal(req.Object.Raw, &after); err != nil {
+		return object, old, fmt.Errorf("read the %s: %w", req.Kind.Kind, err)
+	}
+	if req.Operation == admissionv1.Update && json.Unmarshal(req.OldObject.Raw, &before) == nil {
+		old = describe(&before)
+	}
+	return describe(&after), old, nil
+}
+
+// Handle implements admission.Handler.
+func (v *Traffic) Handle(ctx context.Context, req admission.Request) admission.Response {
+	var object, old trafficObject
+	var err error
+	if req.Kind.Kind == "CircuitBreaker" {
+		object, old, err = readTraffic(req, describeBreaker)
+	} else {
+		object, old, err = readTraffic(req, describeInjection)
+	}
+	if err != nil {
+		return admission.Errored(http.StatusBadRequest, err)
+	}
+	found := verdict{problems: object.problems}
+	if object.size > old.size {
+		err = v.checkSize(ctx, req.Namespace, object, old, &found)
+	}
+	if err == nil && len(found.problems) == 0 && !equality.Semantic.DeepEqual(object.matches, old.matches) {
+		err = v.checkMatches(object, &found)
+	}
+	if err != nil {
+		return admission.Errored(http.StatusInternalServerError, err)
+	}
+	response := admission.Allowed("")
+	if len(found.problems) > 0 {
+		status := apierrors.NewInvalid(schema.GroupKind{Group: req.Kind.Group, Kind: req.Kind.Kind}, object.name, found.problems).Status()
+		response = admission.Response{AdmissionResponse: admissionv1.AdmissionResponse{Result: &status}}
+	}
+	return response.WithWarnings(found.warnings...)
+}
+
+func (v *Traffic) checkSize(ctx context.Context, namespace string, object, old trafficObject, found *verdict) error {
+	var breakers v1alpha1.CircuitBreakerList
+	if err := v.Reader.List(ctx, &breakers, client.InNamespace(namespace)); err != nil {
+		return fmt.Errorf("list the namespace's CircuitBreakers: %w", err)
+	}
+	var injections v1alpha1.FaultInjectionList
+	if err := v.Reader.List(ctx, &injections, client.InNamespace(namespace)); err != nil {
+		return fmt.Errorf("list the namespace's FaultInjections: %w", err)
+	}
+	total := object.size - old.size
+	for i := range breakers.Items {
+		total += describeBreaker(&breakers.Items[i]).size
+	}
+	for i := range injections.Items {
+		total += describeInjection(&injections.Items[i]).size
+	}
+	if total > trafficspec.MaxBytes {
+		found.problems = append(found.problems, field.Forbidden(object.list, fmt.Sprintf(
+			"too large: the breakers and faults of namespace %s would take %d KiB of its rules ConfigMap, and may take %d KiB; shorten lists with *, or delete objects that are no longer needed",
+			namespace, (total+1023)>>10, trafficspec.MaxBytes>>10)))
+	}
+	return nil
+}
+
+// checkMatches compares resource names with discovery. A rule on "pod" would otherwise protect nothing, silently.
+func (v *Traffic) checkMatches(object trafficObject, found *verdict) error {
+	known, err := discover(v.Discovery)
+	if err != nil {
+		return err
+	}
+	for i, match := range object.matches {
+		for j, entry := range match.Resources {
+			groups := entry.Groups
+			if len(groups) == 0 || slices.Contains(groups, "*") {
+				groups = slices.Sorted(maps.Keys(known))
+			}
+			for k, resource := range entry.Resources {
+				name, _, _ := strings.Cut(resource, "/")
+				if name == "*" || slices.ContainsFunc(groups, func(group string) bool { return known.has(group, name) }) {
+					continue
+				}
+				path := object.list.Index(i).Child("match", "resources").Index(j).Child("resources").Index(k)
+				if meant, sure := known.suggest(groups, name); sure {
+					found.problems = append(found.problems, field.Invalid(path, resource, "the cluster has no such resource: "+meant))
+				} else {
+					found.warnings = append(found.warnings, strings.TrimSuffix(
+						fmt.Sprintf("%s: the cluster has no resource %q, so this matches nothing until it exists; %s", path, name, meant), "; "))
+				}
+			}
+		}
+	}
+	return nil
+}
