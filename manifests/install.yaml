@@ -1861,7 +1861,6 @@ webhooks:
   matchConditions:
   - expression: |-
       [object.metadata].exists(m,
-
         [has(m.labels) ? m.labels : {}, has(m.annotations) ? m.annotations : {}].exists(keys, keys.exists(k,
           k.matches('(?i)^(ctrl|controller)-?mesh([.][a-z]+)?/') && !k.endsWith('-slot') &&
           !(k == 'ctrlmesh.dev/inject' && keys[k] == 'false')))) ||
@@ -1895,8 +1894,9 @@ webhooks:
       path: /inject
   failurePolicy: Ignore
   matchConditions:
-  - expression: (has(object.metadata.labels) && 'ctrlmesh.dev/inject' in object.metadata.labels)
-      || (has(object.metadata.annotations) && 'ctrlmesh.dev/inject' in object.metadata.annotations)
+  - expression: |-
+      (has(object.metadata.labels) && 'ctrlmesh.dev/inject' in object.metadata.labels) ||
+      (has(object.metadata.annotations) && 'ctrlmesh.dev/inject' in object.metadata.annotations)
     name: asks-for-injection
   name: own-namespace.ctrlmesh.dev
   namespaceSelector:
@@ -2037,7 +2037,6 @@ webhooks:
   matchConditions:
   - expression: |-
       [object.metadata, object.spec.template.metadata].exists(m,
-
         [has(m.labels) ? m.labels : {}, has(m.annotations) ? m.annotations : {}].exists(keys, keys.exists(k,
           k.matches('(?i)^(ctrl|controller)-?mesh([.][a-z]+)?/') && !k.endsWith('-slot'))))
     name: mentions-the-mesh

@@ -22,7 +22,7 @@ webhooks:
   # A pod with one of the mesh's keys, however it is spelt, or with a copy of the sidecar.
   # Slot labels do not count: any pod may carry them.
   - name: mentions-the-mesh
-    expression: >-
+    expression: |-
       [object.metadata].exists(m,
         [has(m.labels) ? m.labels : {}, has(m.annotations) ? m.annotations : {}].exists(keys, keys.exists(k,
           k.matches('(?i)^(ctrl|controller)-?mesh([.][a-z]+)?/') && !k.endsWith('-slot') &&
@@ -43,7 +43,7 @@ webhooks:
     - {key: kubernetes.io/metadata.name, operator: In, values: [ctrlmesh-system]}
   matchConditions:
   - name: asks-for-injection
-    expression: >-
+    expression: |-
       (has(object.metadata.labels) && 'ctrlmesh.dev/inject' in object.metadata.labels) ||
       (has(object.metadata.annotations) && 'ctrlmesh.dev/inject' in object.metadata.annotations)
 ---
@@ -124,7 +124,7 @@ webhooks:
   - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE]}
   matchConditions:
   - name: mentions-the-mesh
-    expression: >-
+    expression: |-
       [object.metadata, object.spec.template.metadata].exists(m,
         [has(m.labels) ? m.labels : {}, has(m.annotations) ? m.annotations : {}].exists(keys, keys.exists(k,
           k.matches('(?i)^(ctrl|controller)-?mesh([.][a-z]+)?/') && !k.endsWith('-slot'))))

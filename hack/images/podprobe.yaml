@@ -1,0 +1,2 @@
+go: {/podprobe: e2e/podprobe}
+entrypoint: [/podprobe]
