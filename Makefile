@@ -1,0 +1,82 @@
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.DEFAULT_GOAL := help
+.NOTPARALLEL:
+MAKEFLAGS += --no-print-directory
+
+# One flavour for every build, so that Go compiles the Kubernetes libraries only once.
+export CGO_ENABLED := 0
+
+RUN ?= .
+PKG ?= ./e2e
+PARALLEL ?= 4
+IMAGES ?= $(basename $(notdir $(wildcard hack/images/*.yaml)))
+TAG ?= $(shell git describe --tags --always --dirty)
+ARCHS ?= amd64,arm64
+
+# E2E_KUBECONFIG points the e2e tests at a cluster of your own, with the mesh and the images already in it.
+ifdef E2E_KUBECONFIG
+E2E_TEST := KUBECONFIG='$(abspath $(E2E_KUBECONFIG))' go test
+else
+E2E_TEST := go test -exec "'$(CURDIR)/hack/cluster' run"
+E2E_SETUP := deploy images
+endif
+E2E_TEST += -tags e2e -count 1 -v -parallel $(PARALLEL)
+
+.PHONY: help demo cluster deploy images down test unit e2e e2e-run e2e-kind chaos bench lint verify govulncheck generate release
+
+help: ## List the targets; docs/development.md lists the variables
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+demo: ## Shard an unmodified operator on a local cluster
+	@hack/demo
+
+cluster: ## Start the local cluster (K8S_VERSION=1.30 for the oldest supported)
+	@hack/cluster up
+
+deploy: cluster ## Build the mesh and install it into the local cluster
+	@hack/deploy
+
+images: cluster ## Build and load the tests' images (IMAGES="NAME ..." for some)
+	@hack/image load $(IMAGES)
+
+down: ## Stop the local cluster and delete its data
+	@hack/cluster down
+
+test: unit e2e ## Run all tests, after fetching what they need
+
+unit: ## Run the unit and integration tests
+	@hack/tool etcd >/dev/null && hack/tool kube-apiserver >/dev/null
+	go test -timeout 15m ./...
+	go -C hack test ./...
+
+e2e: $(E2E_SETUP) e2e-run ## Deploy, then run the end-to-end tests (RUN=TestName for some)
+
+e2e-run: ## Run the end-to-end tests against what is deployed
+	$(E2E_TEST) -timeout 40m -run '$(RUN)' $(PKG)
+
+e2e-kind: ## Run the end-to-end tests on kind
+	CLUSTER_PROVIDER=kind $(MAKE) e2e
+
+chaos: $(E2E_SETUP) ## Run the chaos test for long (CHAOS_SEED=N repeats a schedule)
+	CHAOS_ROUNDS=$${CHAOS_ROUNDS:-10} CHAOS_SEED=$${CHAOS_SEED:-$$RANDOM} $(E2E_TEST) -timeout 3h -run '^TestChaos$$' $(PKG)
+
+bench: $(E2E_SETUP) ## Run the benchmarks on the cluster (RUN=BenchmarkName for some)
+	$(E2E_TEST) -timeout 2h -run '^$$' -bench '$(RUN)' -benchtime 1x $(PKG)
+
+lint: ## Run golangci-lint, which includes go vet
+	"$$(hack/tool golangci-lint)" run
+	lint=$$(hack/tool golangci-lint) && cd hack && "$$lint" run
+
+verify: ## Fail if generated files or go.mod are out of date
+	hack/generate --verify
+	go mod tidy -diff
+
+govulncheck: ## Look for known vulnerabilities that our code can reach
+	"$$(hack/tool govulncheck)" ./...
+
+generate: ## Regenerate deep copies, CRDs and manifests/install.yaml
+	hack/generate
+
+release: ## Push the images to REGISTRY=host/path and write dist/install.yaml
+	@hack/release '$(REGISTRY)' '$(TAG)' '$(ARCHS)'

@@ -1,0 +1,2 @@
+go: {/ctrlmesh-manager: cmd/ctrlmesh-manager}
+entrypoint: [/ctrlmesh-manager]

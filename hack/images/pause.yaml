@@ -1,0 +1,2 @@
+go: {/pause: hack/cmd/pause}
+entrypoint: [/pause]

@@ -1,0 +1,2 @@
+go: {/widget: examples/widget}
+entrypoint: [/widget]
