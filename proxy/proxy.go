@@ -53,6 +53,20 @@ type Proxy struct {
 
 // Listen publishes the pod's CA and opens the ports. Nothing is served before Run.
 func Listen(opts Options) (*Proxy, error) {
+	p, err := assemble(opts)
+	if err != nil {
+		return nil, err
+	}
+	if p.leaf, err = opts.Trust.CA.Issue(opts.Pod.ServerNames...); err != nil {
+		return nil, fmt.Errorf("issue the pod's certificate: %w", err)
+	}
+	if err := opts.Trust.Publish(); err != nil {
+		return nil, err
+	}
+	return p, p.listen()
+}
+
+func assemble(opts Options) (*Proxy, error) {
 	p := &Proxy{opts: opts, registry: prometheus.NewRegistry(), state: state.New(time.Now)}
 	p.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	p.metrics = metrics.New(p.registry, metrics.Source{Shard: p.state.Shard, Leading: p.state.Leading})
@@ -77,13 +91,7 @@ func Listen(opts Options) (*Proxy, error) {
 		Apply: p.traffic.Apply, Report: p.traffic.Report,
 		Release: func(ctx context.Context) error { return p.lock.Release(ctx, client) },
 	})
-	if p.leaf, err = opts.Trust.CA.Issue(opts.Pod.ServerNames...); err != nil {
-		return nil, fmt.Errorf("issue the pod's certificate: %w", err)
-	}
-	if err := opts.Trust.Publish(); err != nil {
-		return nil, err
-	}
-	return p, p.listen()
+	return p, nil
 }
 
 // chain is the way of a request.
