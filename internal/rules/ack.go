@@ -27,6 +27,8 @@ type Ack struct {
 	Draining bool `json:"draining,omitempty"`
 	// Config is that of the entry in force, if it has no Wait. It tells a manager that lost its ledger who may be writing.
 	Config string `json:"config,omitempty"`
+	// Unsharded says that the proxy passes everything, which such a manager needs to know too.
+	Unsharded bool `json:"unsharded,omitempty"`
 	// LeadingSince is set while the operator holds its shard's lock: from its successful write of a record with a holder
 	// until it releases the lock, reads another holder, or lets the record's duration pass without renewing.
 	LeadingSince time.Time `json:"leadingSince,omitzero"`

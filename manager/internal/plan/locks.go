@@ -29,10 +29,14 @@ func (p *planner) hold(config string, claim rules.Claim) LockHold {
 // claimLocks holds the original lock for as long as the config has pods. It is first taken only when every outsider is
 // gone: until then they do the work, and a lock cannot stop one that is paused and still thinks that it leads.
 func (o *operator) claimLocks() {
+	// A claim can be lost along with the ledger.
+	if lock := o.target().Lock; o.ours(o.Name, lock) && !slices.ContainsFunc(o.record.Claims, func(c rules.Claim) bool { return c.Lock == lock }) {
+		o.record.Claims = append(o.record.Claims, rules.Claim{Lock: lock})
+	}
 	var wanted []rules.Lock
 	want := func(layout string) {
 		lock := o.Ledger.Layouts[layout].Lock
-		if lock.Kind != rules.NoLock && !slices.Contains(wanted, lock) && (len(o.outsiders) == 0 || o.holding(lock)) {
+		if lock.Kind != rules.NoLock && !slices.Contains(wanted, lock) && (len(o.outsiders) == 0 || o.ours(o.Name, lock)) {
 			wanted = append(wanted, lock)
 		}
 	}
@@ -75,15 +79,20 @@ func (p *planner) settleClaims(config string, record *rules.Config, wanted []rul
 
 // release gives a lock back, and reports whether the config still holds it.
 func (p *planner) release(config string, lock rules.Lock) bool {
-	hold := p.hold(config, rules.Claim{Lock: lock})
-	held := strings.HasPrefix(p.Holders[lock], hold.Prefix)
+	held := p.ours(config, lock)
 	if held {
-		p.out.Release = append(p.out.Release, hold)
+		p.out.Release = append(p.out.Release, p.hold(config, rules.Claim{Lock: lock}))
 		p.recheck(time.Second)
 	}
 	return held
 }
 
+// ours reports whether a config holds a lock under any term.
+func (p *planner) ours(config string, lock rules.Lock) bool {
+	return strings.HasPrefix(p.Holders[lock], p.hold(config, rules.Claim{}).Prefix)
+}
+
+// holding reports whether it does so under the present one.
 func (o *operator) holding(lock rules.Lock) bool {
 	return slices.ContainsFunc(o.record.Claims, func(c rules.Claim) bool {
 		return c.Lock == lock && c.Term != 0 && o.Holders[lock] == o.hold(o.Name, c).Holder

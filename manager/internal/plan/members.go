@@ -45,6 +45,8 @@ func (p *planner) enroll(ledgerLost bool) {
 		m := &member{Pod: &rules.Pod{Name: name, Wait: true}, uid: uid, ack: p.Acks[uid]}
 		if m.ack != nil && m.ack.Config != "" {
 			m.Pod = &rules.Pod{Name: name, Config: m.ack.Config, Unknown: true, Leaving: true, Admitted: true, Since: p.now}
+		} else if m.ack != nil && m.ack.Unsharded {
+			m.Wait, m.Admitted = false, true
 		}
 		p.touch(m)
 		p.Ledger.Pods[uid] = m.Pod

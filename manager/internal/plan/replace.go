@@ -15,10 +15,18 @@ func (o *operator) committed(workload string) int {
 	return o.Workloads[workload].OldReplicas + len(admitted)
 }
 
-// hasRoomFor reports whether opening a pod's gate would cost no shard an old pod that it still needs.
+// hasRoomFor reports whether a pod may be let in without taking another's place. Letting in one too many of the newest
+// revision would cost some shard an old pod; one too many of an abandoned revision would start it for nothing.
 func (o *operator) hasRoomFor(m *member) bool {
-	w, r := o.Workloads[m.pod.Workload], o.record.Rollouts[m.pod.Workload]
-	return r == nil || w.Stateful || !o.upToDate(m) || o.allUpdated(m.pod.Workload, r) || o.committed(m.pod.Workload) < w.Replicas
+	workload := m.pod.Workload
+	w, r := o.Workloads[workload], o.record.Rollouts[workload]
+	switch {
+	case r == nil || w.Stateful || o.allUpdated(workload, r):
+		return true
+	case o.upToDate(m):
+		return o.committed(workload) < w.Replicas
+	}
+	return len(filter(o.podsOf(workload), func(other *member) bool { return other.Admitted && other.staying() })) < w.Replicas
 }
 
 func proven(m *member) bool { return m.pod.ContainersReady && len(m.Grant) > 0 && m.acked() }
@@ -27,7 +35,8 @@ func proven(m *member) bool { return m.pod.ContainersReady && len(m.Grant) > 0 &
 // gate, waits until the Deployment has noticed, and opens the new pod's. It returns the victim while its gate is to be shut.
 func (o *operator) replaceDeployed(workload string, r *rules.Rollout, victim *member, fresh []*member) *member {
 	w, pods := o.Workloads[workload], o.podsOf(workload)
-	if o.committed(workload) > w.Replicas {
+	old := filter(pods, func(m *member) bool { return !o.upToDate(m) })
+	if o.committed(workload) > w.Replicas || len(old) > w.OldReplicas {
 		o.stalls[workload] = "waiting for the Deployment to remove an old pod"
 		return nil
 	}
@@ -35,6 +44,13 @@ func (o *operator) replaceDeployed(workload string, r *rules.Rollout, victim *me
 	if trial < 0 {
 		if i := slices.IndexFunc(pods, func(m *member) bool { return m.spare() && o.upToDate(m) }); i >= 0 {
 			o.place(pods[i], r.Shard)
+			return nil
+		}
+		// A pod left on trial in another shard uses up the surge.
+		for _, m := range pods {
+			if m.seated() && !m.Admitted && o.upToDate(m) && len(o.podsIn(m.Shard)) > 1 {
+				m.Evict = true
+			}
 		}
 		o.stalls[workload] = "waiting for a new pod to start"
 		return nil
@@ -44,7 +60,6 @@ func (o *operator) replaceDeployed(workload string, r *rules.Rollout, victim *me
 		return nil
 	}
 
-	old := filter(pods, func(m *member) bool { return !o.upToDate(m) })
 	ready := 0
 	for _, m := range old {
 		switch {

@@ -105,7 +105,7 @@ func (o *operator) expecting(workload string) bool {
 		}
 	}
 	for _, pod := range o.outsiders {
-		if !pod.Meshed && pod.live() {
+		if !w.Meshed && pod.live() { // otherwise it is about to be replaced
 			count(pod)
 		}
 	}

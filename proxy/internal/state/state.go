@@ -174,11 +174,11 @@ func (s *State) Report() Report {
 	defer s.mu.Unlock()
 	now := s.now()
 	report := Report{Servable: s.servable, Stored: s.reads.settler(s.previous.Config != ""), Ack: rules.Ack{
-		Epoch: s.epoch, Config: s.config,
+		Epoch: s.epoch, Config: s.config, Unsharded: s.servable && s.snapshot.Access == nil,
 		UnlistedLocks: slices.Clone(s.unlistedLocks), UnlistedWrites: slices.Clone(s.unlistedWrites),
 	}}
 	if !s.applied {
-		report.Ack.Epoch, report.Ack.Config = s.previous.Epoch, s.previous.Config
+		report.Ack.Epoch, report.Ack.Config, report.Ack.Unsharded = s.previous.Epoch, s.previous.Config, s.previous.Unsharded
 	}
 	recheck := func(at time.Time) {
 		if at.After(now) && (report.Recheck.IsZero() || at.Before(report.Recheck)) {

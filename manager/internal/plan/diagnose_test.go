@@ -1,0 +1,58 @@
+package plan
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
+)
+
+func TestStatusExplainsTrouble(t *testing.T) {
+	eachAck := func(s *Snapshot, change func(*rules.Ack)) {
+		for _, ack := range s.Acks {
+			change(ack)
+		}
+	}
+	const ready = v1alpha1.ConditionReady
+	for name, test := range map[string]struct {
+		spoil                      func(*Snapshot)
+		condition, reason, message string
+	}{
+		"a missing resource": {func(s *Snapshot) { s.Configs[0].Namespaced = nil }, ready, "ResourceNotFound", `no resource "widgets"`},
+		"a wrong lock": {func(s *Snapshot) {
+			eachAck(s, func(a *rules.Ack) { *a = rules.Ack{Epoch: a.Epoch, UnlistedLocks: []string{"Lease operators/real"}} })
+		}, ready, "WrongLock", "uses Lease operators/real, but spec.leaderElection names Lease operators/leader"},
+		"too few pods": {func(s *Snapshot) {
+			s.Pods, s.Workloads["Deployment/op"].Replicas = s.Pods[:1], 1
+		}, ready, "TooFewPods", `no pod for shard "1". 2 shards need a pod each, and there are 1`},
+		"no pods": {func(s *Snapshot) { s.Pods, s.Ledger, s.Acks = nil, nil, nil }, ready, "NoPods", "app=op"},
+		"an unmeshed pod": {func(s *Snapshot) {
+			s.Pods = append(s.Pods, Pod{UID: "x", Name: "stray", Labels: s.Pods[0].Labels})
+		}, ready, "PodNotMeshed", "Pod stray has no proxy"},
+		"a stolen lock":     {func(s *Snapshot) { s.Holders[simLock] = "thief" }, ready, "WaitingForLock", `from "thief"`},
+		"a proxy's problem": {func(s *Snapshot) { eachAck(s, func(a *rules.Ack) { a.Problem = "no trust" }) }, ready, "ProxyProblem", "no trust"},
+		"a bad selector": {func(s *Snapshot) {
+			s.Configs[0].Spec.Root.Canary = &v1alpha1.Canary{PodSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"a b": "c"}}}
+		}, ready, "InvalidSelector", "spec.root.canary.podSelector"},
+		"a surge without a lock": {func(s *Snapshot) {
+			s.Configs[0].Spec.LeaderElection, s.Workloads["Deployment/op"].Surges = v1alpha1.LeaderElection{Type: v1alpha1.LockNone}, true
+		}, v1alpha1.ConditionWorkloadSupported, "WouldDeadlock", "spec.strategy.type to Recreate"},
+		"an unsuitable strategy": {func(s *Snapshot) {
+			s.Configs[0].Spec.Rollout, s.Workloads["Deployment/op"].Unpaceable = &v1alpha1.Rollout{}, "set this"
+		}, v1alpha1.ConditionRolloutSupported, "UnsuitableStrategy", "Deployment/op: set this"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := calm(t, 2, 2, nil)
+			snapshot := w.snapshot()
+			test.spoil(snapshot)
+			got := meta.FindStatusCondition(Make(snapshot, w.now).Statuses["op"].Conditions, test.condition)
+			require.Equal(t, metav1.ConditionFalse, got.Status)
+			require.Equal(t, test.reason, got.Reason, got.Message)
+			require.Contains(t, got.Message, test.message)
+		})
+	}
+}

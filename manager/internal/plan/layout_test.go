@@ -1,0 +1,69 @@
+package plan
+
+import (
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
+)
+
+func dealt(previous *rules.Layout, shards, percent int32) *rules.Layout {
+	config := newConfig(shards)
+	config.Spec.Root.Canary = &v1alpha1.Canary{Percent: percent}
+	return layoutFor(Config{ShardingConfig: config}, previous)
+}
+
+func moved(from, to *rules.Layout) (count int) {
+	for _, shard := range to.Shards {
+		for _, slot := range shard.Slots {
+			if had := from.Shard(shard.Name); had == nil || !slices.Contains(had.Slots, slot) {
+				count++
+			}
+		}
+	}
+	return count
+}
+
+func TestAFourthShardMovesAQuarter(t *testing.T) {
+	three := dealt(nil, 3, 0)
+	require.Equal(t, rules.SlotCount/4, moved(three, dealt(three, 4, 0)))
+}
+
+func TestDealIsWholeEvenStableAndMinimal(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 3))
+	previous, previousPercent := dealt(nil, 1, 0), int32(0)
+	for range 500 {
+		shards, percent := 1+random.Int32N(63), []int32{previousPercent, random.Int32N(101)}[random.IntN(2)]
+		layout := dealt(previous, shards, percent)
+
+		var all []uint8
+		var sizes []int
+		mustMove := 0
+		for _, shard := range layout.Shards {
+			all = append(all, shard.Slots...)
+			had := 0
+			if before := previous.Shard(shard.Name); before != nil {
+				had = len(before.Slots)
+			}
+			mustMove += max(0, len(shard.Slots)-had)
+			if shard.Name != rules.CanaryShard {
+				sizes = append(sizes, len(shard.Slots))
+			}
+		}
+		slices.Sort(all)
+		require.Len(t, all, rules.SlotCount)
+		require.Len(t, slices.Compact(all), rules.SlotCount)
+		require.LessOrEqual(t, slices.Max(sizes)-slices.Min(sizes), 1)
+		require.Equal(t, layout.ID(), dealt(layout, shards, percent).ID())
+		if percent == previousPercent {
+			require.Equal(t, mustMove, moved(previous, layout))
+		} else if percent > previousPercent {
+			require.Subset(t, layout.Shard(rules.CanaryShard).Slots, previous.Shard(rules.CanaryShard).Slots)
+		}
+		previous, previousPercent = layout, percent
+	}
+}

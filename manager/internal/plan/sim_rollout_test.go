@@ -1,0 +1,165 @@
+package plan
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+)
+
+func paced(stateful bool, shards ...string) func(*world) {
+	return func(w *world) {
+		w.workloads[0].stateful = stateful
+		w.config.Spec.Root.Canary = &v1alpha1.Canary{Percent: 10}
+		w.config.Spec.Rollout = &v1alpha1.Rollout{Shards: shards, Soak: &metav1.Duration{Duration: 10 * time.Second}}
+	}
+}
+
+func (w *world) reaches(phase v1alpha1.RolloutPhase) {
+	w.t.Helper()
+	w.until("the rollout is "+string(phase), func() bool {
+		status := w.config.Status
+		return !w.dirty && status.ObservedGeneration == w.config.Generation && status.Rollout != nil &&
+			status.Rollout.Phase == phase && status.Rollout.Revision == w.workloads[0].revision
+	})
+}
+
+func (w *world) outside(shard string) string {
+	return names(filter(w.live(), func(p *simPod) bool { return p.entry.Shard != shard && p.entry.Shard != "" }))
+}
+
+func eachWorkload(t *testing.T, test func(t *testing.T, stateful bool, replicas int)) {
+	for _, stateful := range []bool{false, true} {
+		for _, replicas := range []int{3, 7, 9} {
+			t.Run(fmt.Sprintf("stateful=%t/replicas=%d", stateful, replicas), func(t *testing.T) { test(t, stateful, replicas) })
+		}
+	}
+}
+
+func TestRolloutGoesInOrderWithOneLeaderChangeEach(t *testing.T) {
+	eachWorkload(t, func(t *testing.T, stateful bool, replicas int) {
+		w := calm(t, 2, replicas, paced(stateful, "canary"))
+		held := w.outside("canary")
+		w.workloads[0].push(w, "v2")
+		w.reaches(v1alpha1.RolloutHeld)
+		w.run(60)
+		require.Equal(t, map[string]string{"canary": "v2", "0": "v1", "1": "v1"}, w.revisions())
+		require.Equal(t, held, w.outside("canary"))
+
+		w.edit("go on, paused", func(s *v1alpha1.ShardingConfigSpec) {
+			s.Rollout.Shards, s.Rollout.Paused = []string{"canary", "1", "*"}, true
+		})
+		w.run(60)
+		require.Equal(t, held, w.outside("canary"))
+
+		w.edit("resume", func(s *v1alpha1.ShardingConfigSpec) { s.Rollout.Paused = false })
+		w.reaches(v1alpha1.RolloutComplete)
+		require.Equal(t, map[string]int{"canary": 1, "0": 1, "1": 1}, w.changes, w.story())
+		var order []string
+		for _, event := range w.events {
+			order = append(order, event.Message)
+		}
+		require.Equal(t, []string{`Shard "canary" runs revision v2`, `Shard "1" runs revision v2`, `Shard "0" runs revision v2`}, order)
+	})
+}
+
+func TestBadRevisionHaltsAtTheFirstShard(t *testing.T) {
+	for bad, reason := range map[string]string{"crash": "restarted", "mute": "no new pod took the lead", "trip": "tripped circuit breaker guard/deletes"} {
+		for _, cure := range []string{"v1", "v3"} {
+			t.Run(bad+" then "+cure, func(t *testing.T) {
+				eachWorkload(t, func(t *testing.T, stateful bool, replicas int) {
+					w := calm(t, 2, replicas, paced(stateful, "*"))
+					others := w.outside("canary")
+					w.workloads[0].push(w, bad)
+					w.reaches(v1alpha1.RolloutHalted)
+					require.Contains(t, w.config.Status.Rollout.Message, reason)
+					w.run(120)
+					require.Len(t, filter(w.events, func(e Event) bool { return e.Reason == "RolloutHalted" }), 1)
+
+					w.workloads[0].push(w, cure)
+					w.until("the canary is cured", func() bool { return w.revisions()["canary"] == cure && w.served() })
+					require.Equal(t, others, w.outside("canary"), w.story())
+					w.reaches(v1alpha1.RolloutComplete)
+					w.run(30)
+					require.Equal(t, map[string]string{"canary": cure, "0": cure, "1": cure}, w.revisions())
+					require.Len(t, w.live(), replicas)
+				})
+			})
+		}
+	}
+}
+
+func TestPausingAndResumingRetriesAHaltedRollout(t *testing.T) {
+	w := calm(t, 2, 6, paced(false, "*"))
+	w.workloads[0].push(w, "v2")
+	w.until("a new pod runs", func() bool {
+		return slices.ContainsFunc(w.live(), func(p *simPod) bool { return p.Revision == "v2" && p.Running })
+	})
+	for _, p := range filter(w.live(), func(p *simPod) bool { return p.Revision == "v2" && p.Running }) {
+		p.RestartedAt, w.dirty = w.now, true
+	}
+	w.reaches(v1alpha1.RolloutHalted)
+	for _, paused := range []bool{true, false} {
+		w.edit("toggle paused", func(s *v1alpha1.ShardingConfigSpec) { s.Rollout.Paused = paused })
+		w.run(2)
+	}
+	w.reaches(v1alpha1.RolloutComplete)
+}
+
+// Through lost pods, dying managers, scaling and resharding, the new revision stays in the listed shards, and reaches
+// all of them when they are listed.
+func TestSimulatedRollouts(t *testing.T) {
+	t.Parallel()
+	for seed := range *schedules / 4 {
+		w := newWorld(t, *firstSeed+seed)
+		d := w.deploy("op", "v1", 3+w.rand.IntN(5))
+		w.config = newConfig(2)
+		paced(w.rand.IntN(2) == 0, "canary")(w)
+		if w.rand.IntN(2) == 0 {
+			goLive(w)
+		}
+		w.until("it is served", w.served)
+		w.flaky = pick(w, 0, 0.2)
+		d.push(w, "v2")
+
+		disturb := func(watch func()) {
+			for range 4 {
+				for range w.rand.IntN(20) {
+					w.run(1)
+					watch()
+				}
+				switch roll := w.rand.IntN(6); {
+				case roll < 4:
+					w.mishap()
+				case roll == 4:
+					d.scale(w, 4+w.rand.IntN(6))
+				default:
+					shards := 1 + w.rand.Int32N(3)
+					w.edit(fmt.Sprint(shards, " shards"), func(s *v1alpha1.ShardingConfigSpec) { s.Root.Shards = shards })
+				}
+			}
+		}
+		disturb(func() {
+			for _, p := range w.live() {
+				w.check(p.Revision == "v1" || p.entry.Shard == "" || p.entry.Shard == "canary", "%s runs the new revision in held shard %q", p.Name, p.entry.Shard)
+			}
+		})
+		w.edit("all shards", func(s *v1alpha1.ShardingConfigSpec) { s.Rollout.Shards = []string{"*"} })
+		disturb(func() {})
+		d.scale(w, max(d.replicas, 4))
+		w.until("every shard is served by the new revision", func() bool {
+			// A new pod that pauses for long enough rightly halts the rollout; a person retries it.
+			if status := w.config.Status; status.ObservedGeneration == w.config.Generation && (status.Rollout.Phase == v1alpha1.RolloutHalted || w.config.Spec.Rollout.Paused) {
+				w.edit("toggle paused", func(s *v1alpha1.ShardingConfigSpec) { s.Rollout.Paused = !s.Rollout.Paused })
+			}
+			return w.served() && w.config.Status.Rollout.Phase == v1alpha1.RolloutComplete &&
+				slices.Equal(slices.Compact(slices.Collect(maps.Values(w.revisions()))), []string{"v2"})
+		})
+	}
+}

@@ -1,0 +1,166 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/labels"
+)
+
+// simWorkload behaves as Kubernetes' controllers do: a StatefulSet with OnDelete, or a Deployment with a surge of 25%
+// and no unavailable pods. The revision "plain" is not meshed.
+type simWorkload struct {
+	name     string
+	labels   labels.Set
+	stateful bool
+	lockless bool
+	// everLive is set once the Live policy has been in force, which lets views change.
+	everLive bool
+	replicas int
+	// sets are a Deployment's ReplicaSets, oldest first.
+	sets     []*simSet
+	revision string
+}
+
+type simSet struct {
+	revision            string
+	replicas, available int
+}
+
+func (w *world) deploy(name, revision string, replicas int) *simWorkload {
+	d := &simWorkload{name: name, labels: labels.Set{"app": "op", "track": name}, replicas: replicas}
+	d.push(w, revision)
+	w.workloads = append(w.workloads, d)
+	return d
+}
+
+func (d *simWorkload) key() string {
+	if d.stateful {
+		return "StatefulSet/" + d.name
+	}
+	return "Deployment/" + d.name
+}
+
+func (d *simWorkload) push(w *world, revision string) {
+	w.note("push %s to %s", revision, d.name)
+	d.revision = revision
+	if !slices.ContainsFunc(d.sets, func(s *simSet) bool { return s.revision == revision }) {
+		d.sets = append(d.sets, &simSet{revision: revision})
+	}
+}
+
+func (d *simWorkload) surge() int { return (d.replicas + 3) / 4 }
+
+// scale spreads a change of replicas over the ReplicaSets in proportion.
+func (d *simWorkload) scale(w *world, replicas int) {
+	w.note("scale %s to %d", d.name, replicas)
+	before := d.replicas + d.surge()
+	d.replicas = replicas
+	active := filter(d.sets, func(s *simSet) bool { return s.replicas > 0 })
+	if len(active) == 1 {
+		active[0].replicas = replicas
+	} else if len(active) > 1 {
+		slices.SortStableFunc(active, func(a, b *simSet) int { return b.replicas - a.replicas })
+		left := d.replicas + d.surge()
+		for _, set := range active {
+			set.replicas = (set.replicas*(d.replicas+d.surge()) + before/2) / before
+			left -= set.replicas
+		}
+		active[0].replicas = max(0, active[0].replicas+left)
+	}
+}
+
+func (d *simWorkload) describe() *Workload {
+	described := &Workload{Stateful: d.stateful, Replicas: d.replicas, Revision: d.revision, Labels: d.labels, Meshed: d.revision != "plain"}
+	for _, set := range d.sets {
+		if set.revision != d.revision && !d.stateful {
+			described.OldReplicas += set.replicas
+			described.OldAvailable += set.available
+		}
+	}
+	return described
+}
+
+func (d *simWorkload) create(w *world, name, revision string) {
+	w.serial++
+	uid := fmt.Sprintf("%s-%03d", d.name, w.serial)
+	w.pods = append(w.pods, &simPod{workload: d, Pod: Pod{
+		UID: uid, Name: cmp.Or(name, uid), Labels: d.labels, Created: w.now, Meshed: revision != "plain",
+		Workload: d.key(), Revision: revision, Replaceable: true,
+	}})
+	w.dirty = true
+}
+
+func (d *simWorkload) step(w *world) {
+	if d.stateful {
+		d.stepStateful(w)
+		return
+	}
+	for _, set := range d.sets {
+		if w.acts() {
+			d.stepSet(w, set)
+		}
+	}
+	if w.acts() {
+		d.stepDeployment(w)
+	}
+}
+
+func (d *simWorkload) stepStateful(w *world) {
+	for ordinal := range 32 {
+		name := fmt.Sprint(d.name, "-", ordinal)
+		i := slices.IndexFunc(w.pods, func(p *simPod) bool { return !p.gone && p.Name == name })
+		if i >= 0 && ordinal >= d.replicas {
+			w.pods[i].terminate(w, "scaled down")
+		} else if i < 0 && ordinal < d.replicas && w.acts() {
+			pinned := ""
+			if w.parsed != nil {
+				pinned = w.parsed.PinnedRevision(d.name, name) // as the webhook does
+			}
+			d.create(w, name, cmp.Or(pinned, d.revision))
+		}
+	}
+}
+
+func (d *simWorkload) stepSet(w *world, set *simSet) {
+	pods := filter(w.pods, func(p *simPod) bool { return p.workload == d && p.Revision == set.revision && p.alive() })
+	slices.SortStableFunc(pods, func(a, b *simPod) int {
+		return cmp.Or(first(!a.Running, !b.Running), first(!a.Ready, !b.Ready), a.cost-b.cost, b.Created.Compare(a.Created))
+	})
+	for range set.replicas - len(pods) {
+		d.create(w, "", set.revision)
+	}
+	for _, p := range pods[:max(0, len(pods)-set.replicas)] {
+		p.terminate(w, "by its ReplicaSet")
+	}
+	if available := len(filter(pods, func(p *simPod) bool { return p.Ready && p.alive() })); available != set.available {
+		set.available, w.dirty = available, true
+	}
+}
+
+func (d *simWorkload) stepDeployment(w *world) {
+	var newest *simSet
+	total, available := 0, 0
+	for _, set := range d.sets {
+		total, available = total+set.replicas, available+min(set.available, set.replicas)
+		if set.revision == d.revision {
+			newest = set
+		}
+	}
+	if wanted := min(d.replicas, newest.replicas+max(0, d.replicas+d.surge()-total)); wanted != newest.replicas {
+		newest.replicas, w.dirty = wanted, true
+		return
+	}
+	shrink := func(budget int, most func(*simSet) int) {
+		for _, set := range d.sets {
+			if by := min(budget, most(set)); set != newest && by > 0 {
+				set.replicas, budget, w.dirty = set.replicas-by, budget-by, true
+			}
+		}
+	}
+	if budget := total - d.replicas - (newest.replicas - newest.available); budget > 0 {
+		shrink(budget, func(set *simSet) int { return set.replicas - set.available })
+		shrink(available-d.replicas, func(set *simSet) int { return set.replicas })
+	}
+}

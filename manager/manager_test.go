@@ -1,0 +1,199 @@
+package manager_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/testenv"
+	"ctrlmesh.dev/ctrlmesh/manager"
+)
+
+var env = testenv.New(testenv.WithCRDs())
+
+func TestMain(m *testing.M) { os.Exit(env.Run(m)) }
+
+// namespace plays the part of the proxies and the kubelet in one namespace.
+type namespace struct {
+	client.Client
+	t    *testing.T
+	name string
+}
+
+func (n namespace) await(check func(c *assert.CollectT)) {
+	n.t.Helper()
+	require.EventuallyWithT(n.t, check, time.Minute, 50*time.Millisecond)
+}
+
+func (n namespace) get(name string, object client.Object) error {
+	return n.Get(n.t.Context(), client.ObjectKey{Namespace: n.name, Name: name}, object)
+}
+
+func (n namespace) meta(name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: n.name, Name: name}
+}
+
+func (n namespace) createConfig(lock v1alpha1.LockType) *v1alpha1.ShardingConfig {
+	config := &v1alpha1.ShardingConfig{ObjectMeta: n.meta("op"), Spec: v1alpha1.ShardingConfigSpec{
+		Selector:       metav1.LabelSelector{MatchLabels: map[string]string{"app": "op"}},
+		LeaderElection: v1alpha1.LeaderElection{Type: lock, Name: "leader"},
+		Resources:      []v1alpha1.ShardedResources{{APIGroups: []string{""}, Resources: []string{"replicationcontrollers"}}},
+		Root:           v1alpha1.Root{Shards: 1},
+	}}
+	require.NoError(n.t, n.Create(n.t.Context(), config))
+	return config
+}
+
+func (n namespace) createPod() *corev1.Pod {
+	pod := &corev1.Pod{ObjectMeta: n.meta("op"), Spec: corev1.PodSpec{
+		InitContainers: []corev1.Container{{Name: podspec.ProxyContainer, Image: "proxy"}},
+		Containers:     []corev1.Container{{Name: "operator", Image: "operator"}},
+	}}
+	pod.Labels = map[string]string{"app": "op", podspec.MeshedLabel: "true"}
+	require.NoError(n.t, n.Create(n.t.Context(), pod))
+	return pod
+}
+
+// entry waits until the pod's entry is as wanted.
+func (n namespace) entry(pod *corev1.Pod, wanted func(*rules.Pod) bool) (entry *rules.Pod) {
+	n.t.Helper()
+	n.await(func(c *assert.CollectT) {
+		var configMap corev1.ConfigMap
+		require.NoError(c, n.get(rules.ConfigMapName, &configMap))
+		ledger, err := rules.Decode(configMap.Data[rules.ConfigMapKey])
+		require.NoError(c, err)
+		entry = ledger.Pods[string(pod.UID)]
+		require.True(c, entry != nil && wanted(entry), configMap.Data[rules.ConfigMapKey])
+	})
+	return entry
+}
+
+func (n namespace) acknowledge(pod *corev1.Pod, ack rules.Ack) {
+	n.await(func(c *assert.CollectT) {
+		var lease coordinationv1.Lease
+		require.NoError(c, n.get(rules.AckLeaseName(string(pod.UID)), &lease))
+		text, err := ack.Encode()
+		require.NoError(c, err)
+		lease.Annotations = map[string]string{rules.AckAnnotation: text}
+		require.NoError(c, n.Update(n.t.Context(), &lease))
+	})
+}
+
+func (n namespace) grantedPod() (*corev1.Pod, *rules.Pod) {
+	pod := n.createPod()
+	n.acknowledge(pod, rules.Ack{Epoch: n.entry(pod, func(e *rules.Pod) bool { return e.Wait && e.Config == "op" }).Epoch})
+	return pod, n.entry(pod, func(e *rules.Pod) bool { return len(e.Grant) > 0 })
+}
+
+func (n namespace) may(verb, group, resource, name string) bool {
+	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+		User:               fmt.Sprintf("system:serviceaccount:%s:default", n.name),
+		ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: n.name, Verb: verb, Group: group, Resource: resource, Name: name},
+	}}
+	return n.Create(n.t.Context(), review) == nil && review.Status.Allowed
+}
+
+func TestManager(t *testing.T) {
+	ctrl.SetLogger(logr.Discard())
+	mgr, err := manager.New(env.Config(t), ctrl.Options{Metrics: metricsserver.Options{BindAddress: "0"}})
+	require.NoError(t, err)
+	ctx, stop := context.WithCancel(context.Background())
+	stopped := make(chan error)
+	go func() { stopped <- mgr.Start(ctx) }()
+	t.Cleanup(func() { stop(); require.NoError(t, <-stopped) })
+	c, err := client.New(env.Config(t), client.Options{Scheme: mgr.GetScheme()})
+	require.NoError(t, err)
+
+	for name, test := range map[string]func(*testing.T, namespace){
+		"a pod gets the mesh's objects by name, and nothing stays behind": grantsAndCleansUp,
+		"an expired ConfigMap lock is taken and renewed":                  takesConfigMapLock,
+		"a lost ledger revokes what it cannot know":                       rebuildsLedger,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, namespace{c, t, env.Namespace(t)})
+		})
+	}
+}
+
+func grantsAndCleansUp(t *testing.T, n namespace) {
+	config := n.createConfig(v1alpha1.LockLease)
+	pod, entry := n.grantedPod()
+	const leases = coordinationv1.GroupName
+	n.await(func(c *assert.CollectT) {
+		require.NoError(c, n.get(pod.Name, pod))
+		require.Equal(c, "0", pod.Labels[podspec.ShardLabel])
+		require.True(c, n.may("watch", "", "configmaps", rules.ConfigMapName))
+		require.True(c, n.may("update", leases, "leases", rules.AckLeaseName(string(pod.UID))))
+		require.True(c, n.may("update", leases, "leases", rules.ShardLockName("op", "0")))
+	})
+	require.False(t, n.may("update", "", "configmaps", rules.ConfigMapName))
+	require.False(t, n.may("get", "", "configmaps", "other"))
+	require.False(t, n.may("update", leases, "leases", "leader"))
+	require.False(t, n.may("create", leases, "leases", ""))
+	var lock coordinationv1.Lease
+	require.NoError(t, n.get("leader", &lock))
+	require.Contains(t, *lock.Spec.HolderIdentity, "ctrlmesh.dev/")
+
+	require.NoError(t, n.Delete(t.Context(), config))
+	revoked := n.entry(pod, func(e *rules.Pod) bool { return len(e.Grant) == 0 && e.Epoch > entry.Epoch })
+	require.NoError(t, n.get("leader", &lock))
+	require.NotEmpty(t, *lock.Spec.HolderIdentity, "the lock must be held until the pod has acknowledged")
+	n.acknowledge(pod, rules.Ack{Epoch: revoked.Epoch, Config: "op", Stopped: true})
+	require.NoError(t, n.Delete(t.Context(), pod))
+	n.await(func(c *assert.CollectT) {
+		for name, object := range map[string]client.Object{
+			"op": config, rules.ConfigMapName: &corev1.ConfigMap{}, "ctrlmesh:default": &rbacv1.Role{},
+			rules.AckLeaseName(string(pod.UID)): &coordinationv1.Lease{}, rules.ShardLockName("op", "0"): &coordinationv1.Lease{},
+		} {
+			require.True(c, apierrors.IsNotFound(n.get(name, object)), name)
+		}
+	})
+	require.NoError(t, n.get("leader", &lock))
+	require.Empty(t, *lock.Spec.HolderIdentity)
+}
+
+func takesConfigMapLock(t *testing.T, n namespace) {
+	const key = "control-plane.alpha.kubernetes.io/leader"
+	lock := &corev1.ConfigMap{ObjectMeta: n.meta("leader"), Data: map[string]string{"theirs": "kept"}}
+	lock.Annotations = map[string]string{key: `{"holderIdentity": "python", "leaseDurationSeconds": "1", "acquireTime": "x", "renewTime": "y"}`}
+	require.NoError(t, n.Create(t.Context(), lock))
+	n.createConfig(v1alpha1.LockConfigMap)
+	n.grantedPod()
+	require.NoError(t, n.get("leader", lock))
+	taken := lock.Annotations[key]
+	require.Contains(t, taken, `"holderIdentity":"ctrlmesh.dev/`)
+	require.Equal(t, "kept", lock.Data["theirs"])
+	n.await(func(c *assert.CollectT) {
+		require.NoError(c, n.get("leader", lock))
+		require.NotEqual(c, taken, lock.Annotations[key])
+	})
+}
+
+func rebuildsLedger(t *testing.T, n namespace) {
+	n.createConfig(v1alpha1.LockLease)
+	pod, entry := n.grantedPod()
+	n.acknowledge(pod, rules.Ack{Epoch: entry.Epoch, Config: "op"})
+	require.NoError(t, n.Delete(t.Context(), &corev1.ConfigMap{ObjectMeta: n.meta(rules.ConfigMapName)}))
+	rebuilt := n.entry(pod, func(e *rules.Pod) bool { return e.Unknown })
+	require.Empty(t, rebuilt.Grant)
+	require.Greater(t, rebuilt.Epoch, entry.Epoch)
+}
