@@ -211,8 +211,7 @@ func (s *State) forbidsPrevious(epoch int64) bool {
 	case s.previous.Config != "":
 		return s.closed || s.previous.Epoch != epoch
 	}
-	// It was unsharded, or waiting and so wrote nothing. The entry, once there is one, tells which.
-	return s.closed && (!s.applied || s.servable && s.snapshot.Access == nil)
+	return s.closed && s.previous.Unsharded
 }
 
 // NoteUnlistedLock records a lock that the operator uses and its ShardingConfig does not name.

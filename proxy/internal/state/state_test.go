@@ -108,7 +108,7 @@ func TestRestartAfterACrash(t *testing.T) {
 func TestUnshardedPodIsNotQuietSoonAfterACrash(t *testing.T) {
 	for _, waiting := range []bool{false, true} {
 		f := newFixture()
-		f.Resume(rules.Ack{Epoch: 1})
+		f.Resume(rules.Ack{Epoch: 1, Unsharded: !waiting})
 		f.Apply(&rules.Rules{Pods: map[string]*rules.Pod{"uid": {Epoch: 1, Wait: waiting}}}, "uid")
 		assert.False(t, f.Report().Ack.Draining)
 		f.Close()
