@@ -55,7 +55,7 @@ func save(image string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	img, err := assemble(image, runtime.GOARCH, plainLayer)
+	img, err := assemble(image, runtime.GOARCH, ".build/bin", plainLayer)
 	if err != nil {
 		return "", err
 	}
@@ -90,7 +90,7 @@ func push(image, target string, archs []string) (string, error) {
 	}
 	var index v1.ImageIndex = empty.Index
 	for _, arch := range archs {
-		img, err := assemble(image, arch, gzipLayer)
+		img, err := assemble(image, arch, ".build/release", gzipLayer)
 		if err != nil {
 			return "", fmt.Errorf("for %s: %w", arch, err)
 		}

@@ -66,8 +66,8 @@ func gzipLayer(archive []byte) (v1.Layer, error) {
 	return tarball.LayerFromOpener(open, tarball.WithMediaType(types.OCILayer), tarball.WithCompressedCaching)
 }
 
-// assemble follows a recipe. The same inputs give the same digest.
-func assemble(image, arch string, newLayer func([]byte) (v1.Layer, error)) (v1.Image, error) {
+// assemble follows a recipe, keeping Go programs under binDir. The same inputs give the same digest.
+func assemble(image, arch, binDir string, newLayer func([]byte) (v1.Layer, error)) (v1.Image, error) {
 	r, err := readRecipe(image)
 	if err != nil {
 		return nil, err
@@ -76,7 +76,7 @@ func assemble(image, arch string, newLayer func([]byte) (v1.Layer, error)) (v1.I
 	if err := r.addPackages(files, arch); err != nil {
 		return nil, err
 	}
-	if err := r.addOwnFiles(files, filepath.Join(".build", "bin", arch, image), arch); err != nil {
+	if err := r.addOwnFiles(files, filepath.Join(binDir, arch, image), arch); err != nil {
 		return nil, err
 	}
 	archive, err := files.archive()

@@ -1,0 +1,12 @@
+version: "2"
+run:
+  build-tags: [e2e]
+  timeout: 20m
+linters:
+  default: standard
+  enable: [copyloopvar, durationcheck, errorlint, gocheckcompilerdirectives, nolintlint, unconvert, usestdlibvars, wastedassign]
+formatters:
+  enable: [gofmt]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
