@@ -93,10 +93,11 @@ func (t *traffic) Apply(doc *rules.Rules) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	// A ledger that does not know this pod yet, or any more, says nothing about its limits.
-	if doc.Pods[string(t.env.PodUID)] == nil {
+	uid := string(t.env.PodUID)
+	if doc.Pods[uid] == nil || len(doc.Traffic.Pods) > 0 && !slices.Contains(doc.Traffic.Pods, uid) {
 		return nil
 	}
-	breakers, injections := doc.Traffic.For(string(t.env.PodUID))
+	breakers, injections := doc.Traffic.For(uid)
 	sources := map[string]rules.SourceAck{}
 	breakers, breakersErr := readable(breakers, t.breakers, sources, "CircuitBreaker",
 		func(b *rules.Breaker) *rules.Source { return &b.Source }, (*rules.Breaker).Check)

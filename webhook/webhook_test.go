@@ -61,6 +61,8 @@ func TestAdmission(t *testing.T) {
 	t.Run("validates ShardingConfigs", testValidatesConfigs)
 	t.Run("refuses two configs for a pod", testRefusesOverlap)
 	t.Run("checks a config's author", testChecksAuthor)
+	t.Run("validates breakers and faults", testValidatesTraffic)
+	t.Run("refuses rules that are too large", testRefusesLargeRules)
 
 	u := newUser(t)
 	existing, err := u.create(shardingConfig("existing", ""))
@@ -198,6 +200,6 @@ func pod(metadata, more string) string {
 // shardingConfig is valid, unless more replaces some of its fields.
 func shardingConfig(name, more string) string {
 	return `{apiVersion: ctrlmesh.dev/v1alpha1, kind: ShardingConfig, metadata: {name: ` + name + `}, spec: {
-		selector: {matchLabels: {app: ` + name + `}}, leaderElection: {type: Lease, name: lock}, root: {shards: 2},
+		selector: {matchLabels: {app: ` + name + `}}, leaderElection: {type: Lease, name: ` + name + `}, root: {shards: 2},
 		resources: [{apiGroups: [""], resources: [secrets]}]` + more + `}}`
 }

@@ -42,7 +42,7 @@ func ParseURLPattern(text string) (URLPattern, error) {
 	if p.Host, p.Port, err = CanonicalHost(p.Scheme, authority); err != nil {
 		return p, err
 	}
-	if _, err := netip.ParseAddr(p.Host); err != nil && !hostPattern.MatchString(p.Host) {
+	if address, err := netip.ParseAddr(p.Host); (err != nil || address.Zone() != "") && !hostPattern.MatchString(p.Host) {
 		return p, errors.New("must have a host of letters, digits, dots, dashes and *, or an IP address; write an international name as xn--")
 	}
 	if rawPath == "" {

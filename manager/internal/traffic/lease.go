@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -99,11 +100,14 @@ func currentRound(lease *coordinationv1.Lease) string {
 	return round
 }
 
-// pruneBudgets forgets the budgets of rules that are gone, so that a later rule of the same name starts afresh.
-func pruneBudgets(ctx context.Context, c client.Client, lease *coordinationv1.Lease, budgets *rules.Budgets, entry *rules.Breaker) error {
+// pruneBudgets forgets the budgets of rules that are gone or are no longer open, so that no later edit reopens them.
+func pruneBudgets(ctx context.Context, c client.Client, lease *coordinationv1.Lease, budgets *rules.Budgets, entry *rules.Breaker, now time.Time) error {
 	known := map[string]bool{}
 	for _, rule := range entry.Rules {
-		known[rules.BudgetKey(rule.Name, false)], known[rules.BudgetKey(rule.Name, true)] = rule.Shared, rule.Shared
+		for _, key := range []string{rules.BudgetKey(rule.Name, false), rules.BudgetKey(rule.Name, true)} {
+			budget := budgets.Rules[key]
+			known[key] = rule.Shared && (budget.OpenedAt.IsZero() || rule.Action == rules.Trip && budget.Open(rule.RecoverAfter, now))
+		}
 	}
 	before := len(budgets.Rules)
 	if maps.DeleteFunc(budgets.Rules, func(key string, _ rules.Budget) bool { return !known[key] }); len(budgets.Rules) == before {

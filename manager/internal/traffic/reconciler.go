@@ -136,7 +136,7 @@ func (r *reconciler) reportBreaker(ctx context.Context, s *survey, breaker *v1al
 	status.Enforcement = enforcement(old.Enforcement, &want.Source, pods, known)
 	// Until every pod has this version, one of them may still be spending under a rule that it lacks.
 	if ready := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady).Reason; ready == reasonEnforced || ready == reasonNoPods {
-		err = ignoreStale(pruneBudgets(ctx, r.client, lease, budgets, &want))
+		err = ignoreStale(pruneBudgets(ctx, r.client, lease, budgets, &want, s.now))
 	}
 	if equality.Semantic.DeepEqual(old, status) {
 		return err

@@ -1,0 +1,202 @@
+package match_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/match"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
+)
+
+// apiRequest reads "METHOD PATH [BODY]".
+func apiRequest(t testing.TB, line string) *http.Request {
+	parts := append(strings.Fields(line), "")
+	r := httptest.NewRequest(parts[0], parts[1], strings.NewReader(parts[2]))
+	info, err := request.Parse(r)
+	require.NoError(t, err)
+	info.Lock = info.Name == "the-lock"
+	return r.WithContext(request.With(r.Context(), info))
+}
+
+func outbound(t testing.TB, method, url string) *http.Request {
+	r := httptest.NewRequest(method, url, nil)
+	host, port, err := rules.CanonicalHost(r.URL.Scheme, r.URL.Host)
+	require.NoError(t, err)
+	return r.WithContext(match.WithCall(r.Context(), &match.Call{
+		Scheme: r.URL.Scheme, Host: host, Port: port, Method: method, Paths: match.Readings(r.URL.EscapedPath()),
+	}))
+}
+
+func hitsOf(t *testing.T, m rules.Match, permits bool, r *http.Request) []match.Hit {
+	hits, ok := match.New([]match.Rule{{Match: &m, Permits: permits}}).Match(httptest.NewRecorder(), r, nil)
+	require.True(t, ok)
+	return hits
+}
+
+func TestResources(t *testing.T) {
+	const pods, lease = "/api/v1/namespaces/prod-1/pods", "/apis/coordination.k8s.io/v1/namespaces/a/leases/x"
+	f := strings.Fields
+	deletes := rules.ResourceMatch{Groups: []string{""}, Resources: f("pods"), Verbs: f("delete"), Namespaces: f("prod-*")}
+	named := rules.ResourceMatch{Verbs: f("create delete"), Names: f("web-*")}
+	for _, tt := range []struct {
+		entry                    rules.ResourceMatch
+		request                  string
+		permits, want, unbounded bool
+	}{
+		{entry: deletes, request: "DELETE " + pods + "/a", want: true},
+		{entry: deletes, request: "POST " + pods + "/a/eviction", want: true},
+		{entry: deletes, request: "DELETE " + pods, want: true, unbounded: true},
+		{entry: deletes, request: "GET " + pods + "/a"},
+		{entry: deletes, request: "DELETE /api/v1/namespaces/dev/pods/a"},
+		{entry: deletes, request: "DELETE /apis/example.com/v1/namespaces/prod-1/pods/a"},
+		{entry: rules.ResourceMatch{Verbs: f("deletecollection")}, request: "DELETE " + pods, want: true},
+		{entry: rules.ResourceMatch{Resources: f("pods")}, request: "PUT " + pods + "/a/status"},
+		{entry: rules.ResourceMatch{Resources: f("pods/*")}, request: "PUT " + pods + "/a/status", want: true},
+		{entry: rules.ResourceMatch{Resources: f("*/status")}, request: "PUT " + pods + "/a/status", want: true},
+		{entry: rules.ResourceMatch{Verbs: f("watch")}, request: "GET " + pods + "?watch=True", want: true},
+		{entry: named, request: "POST " + pods + ` {"metadata":{"name":"web-1"}}`, want: true},
+		{entry: named, request: "POST " + pods + ` {"metadata":{"generateName":"web-"}}`, want: true},
+		{entry: named, request: "POST " + pods + ` {"metadata":{"name":"db"}}`},
+		{entry: named, request: "DELETE " + pods, want: true, unbounded: true},
+		{entry: named, request: "DELETE " + pods, permits: true},
+		{request: "GET /version"},
+		{request: "PUT " + lease},
+		{request: "DELETE " + lease, want: true},
+		{entry: rules.ResourceMatch{Resources: f("leases")}, request: "PUT " + lease, want: true},
+		{entry: rules.ResourceMatch{Resources: f("configmaps"), Names: f("*")}, request: "PUT /api/v1/namespaces/a/configmaps/the-lock"},
+		{entry: rules.ResourceMatch{Names: f("the-lock")}, request: "PUT /api/v1/namespaces/a/configmaps/the-lock", want: true},
+	} {
+		var want []match.Hit
+		if tt.want {
+			want = []match.Hit{{Unbounded: tt.unbounded}}
+		}
+		assert.Equal(t, want, hitsOf(t, rules.Match{Resources: []rules.ResourceMatch{tt.entry}}, tt.permits, apiRequest(t, tt.request)), "%+v", tt)
+	}
+}
+
+func TestURLs(t *testing.T) {
+	m := rules.Match{HTTP: []rules.HTTPMatch{{URL: "https://*.example.com/v1/disks/*", Methods: []string{"DELETE"}}}}
+	const host = "https://cloud.example.com"
+	for _, tt := range []struct {
+		url             string
+		denied, allowed bool
+	}{
+		{host + "/v1/disks/a?force=1", true, true},
+		{"https://CLOUD.Example.com.:443/v1/disks/a", true, true},
+		{host + "/v1/%64isks/a", true, true},
+		{host + "/v1%2Fdisks/a", true, true},
+		{host + "/v1/other/../disks/a", true, false},
+		{host + "/v1/other/%2e%2E/disks/a", true, false},
+		{host + "/v1/disks/../other", true, false},
+		{host + "/v1/disks/a%2F..%2F..%2Fother", true, false},
+		{host + "//v1/./disks/a", true, false},
+		{host + "/v1;x=y/disks/a", true, false},
+		{host + "/v1/%2564isks/a", true, false},
+		{host + "/v1/other", false, false},
+		{host + ":8443/v1/disks/a", false, false},
+		{"http://cloud.example.com/v1/disks/a", false, false},
+		{"https://cloud.example.com.test/v1/disks/a", false, false},
+	} {
+		assert.Equal(t, tt.denied, len(hitsOf(t, m, false, outbound(t, "DELETE", tt.url))) == 1, "deny %s", tt.url)
+		assert.Equal(t, tt.allowed, len(hitsOf(t, m, true, outbound(t, "DELETE", tt.url))) == 1, "allow %s", tt.url)
+		assert.Empty(t, hitsOf(t, m, false, outbound(t, "GET", tt.url)))
+	}
+}
+
+func TestIndexAgreesWithTryingEachRule(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	text := func(alphabet string) string {
+		b := make([]byte, 1+random.IntN(4))
+		for i := range b {
+			b[i] = alphabet[random.IntN(len(alphabet))]
+		}
+		return string(b)
+	}
+	patterns := func() (list []string) {
+		for range random.IntN(3) {
+			list = append(list, text("ab*"))
+		}
+		return list
+	}
+	fits := func(list []string, value string) bool {
+		return len(list) == 0 || slices.ContainsFunc(list, func(pattern string) bool { return rules.MatchGlob(pattern, value) })
+	}
+	for _, size := range []int{1, 32, 33, 1500} {
+		list := make([]match.Rule, size)
+		for i := range list {
+			list[i].Match = &rules.Match{}
+			for range 2 {
+				list[i].Match.Resources = append(list[i].Match.Resources, rules.ResourceMatch{Resources: patterns(), Namespaces: patterns(), Names: patterns()})
+			}
+		}
+		index := match.New(list)
+		for range 100 {
+			info := request.From(apiRequest(t, fmt.Sprintf("GET /api/v1/namespaces/%s/%s/%s", text("ab"), text("ab"), text("ab"))).Context())
+			var want []match.Hit
+			for i, rule := range list {
+				if slices.ContainsFunc(rule.Match.Resources, func(e rules.ResourceMatch) bool {
+					return fits(e.Resources, info.Resource) && fits(e.Namespaces, info.Namespace) && fits(e.Names, info.Name)
+				}) {
+					want = append(want, match.Hit{Rule: i})
+				}
+			}
+			require.Equal(t, want, index.Resource(info, info.Name, nil))
+		}
+	}
+}
+
+func FuzzReadings(f *testing.F) {
+	f.Add(`/a/%2e%2e/b;c\..//%252f`)
+	f.Fuzz(func(t *testing.T, escaped string) {
+		require.True(t, slices.ContainsFunc(match.Readings("/"+escaped), func(reading string) bool {
+			return !slices.Contains(strings.Split(reading, "/"), "..")
+		}), "one reading must have its dot segments resolved")
+	})
+}
+
+// BenchmarkNoMatch is a request that 1,000 rules miss, mostly by its last field to be looked at.
+func BenchmarkNoMatch(b *testing.B) {
+	call := apiRequest(b, "DELETE /api/v1/namespaces/team-x/pods/web-7d9f8b6c5-abcde")
+	pods := func(namespace, name string) rules.Match {
+		return rules.Match{Resources: []rules.ResourceMatch{{Resources: []string{"pods"}, Verbs: []string{"delete"}, Namespaces: []string{namespace}, Names: []string{name}}}}
+	}
+	for _, bb := range []struct {
+		name    string
+		request *http.Request
+		rule    func(i int) rules.Match
+	}{
+		{"resources", call, func(i int) rules.Match {
+			return rules.Match{Resources: []rules.ResourceMatch{{Resources: []string{fmt.Sprint("things", i)}}}}
+		}},
+		{"namespaces", call, func(i int) rules.Match { return pods(fmt.Sprintf("team-%d-*", i), "*") }},
+		{"names", call, func(i int) rules.Match {
+			return pods("team-*", fmt.Sprintf([]string{"web-%d", "web-%d-*", "*-%d"}[i%3], i))
+		}},
+		{"paths", outbound(b, "DELETE", "https://cloud.example.com/v1/disks/a"), func(i int) rules.Match {
+			return rules.Match{HTTP: []rules.HTTPMatch{{URL: fmt.Sprintf("https://cloud.example.com/v1/things%d/*", i)}}}
+		}},
+	} {
+		b.Run(bb.name, func(b *testing.B) {
+			list := make([]match.Rule, 1000)
+			for i := range list {
+				list[i].Match = new(bb.rule(i))
+			}
+			index := match.New(list)
+			b.ReportAllocs()
+			for b.Loop() {
+				if hits, ok := index.Match(nil, bb.request, nil); !ok || len(hits) > 0 {
+					b.Fatal("the request must match nothing")
+				}
+			}
+		})
+	}
+}
