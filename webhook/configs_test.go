@@ -64,6 +64,9 @@ func testRefusesOverlap(t *testing.T) {
 			require.ErrorContains(t, err, want, selector)
 		}
 	}
+
+	_, err := newUser(t).create(shardingConfig("second", `, leaderElection: {type: Lease, name: first, namespace: `+u.namespace+`}`))
+	require.ErrorContains(t, err, u.namespace+"/first already shards this lock")
 }
 
 func testChecksAuthor(t *testing.T) {

@@ -60,6 +60,7 @@ const (
 	EnvHostIP       = "CTRLMESH_HOST_IP"
 	EnvBasePort     = "CTRLMESH_BASE_PORT"
 	EnvIPTables     = "CTRLMESH_IPTABLES"
+	EnvServeAlias   = "CTRLMESH_SERVE_ALIAS"
 	EnvEgress       = "CTRLMESH_EGRESS"
 	EnvAccountFiles = "CTRLMESH_ACCOUNT_FILES"
 	EnvExtraCAFiles = "CTRLMESH_EXTRA_CA_FILES"
@@ -68,6 +69,15 @@ const (
 	EnvInheritedPrefix = "CTRLMESH_INHERITED_"
 	// EnvRepointed is "true" when no container still dials an overridden apiserver address by itself.
 	EnvRepointed = "CTRLMESH_REPOINTED"
+)
+
+// ServiceNames are the DNS names of the apiserver's Service.
+var ServiceNames = []string{"kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"}
+
+// In a pod without iptables, /etc/hosts gives ServiceNames this loopback address.
+const (
+	AliasIP   = "127.147.20.1"
+	AliasPort = 443
 )
 
 // MaxInherited bounds the sources (env entries, ConfigMaps, Secrets) of one inherited variable.
@@ -111,6 +121,8 @@ type Runtime struct {
 	APIServer string
 	// Redirects is empty when the pod is redirected by environment variables.
 	Redirects []Detour
+	// AliasAddr, if set, is one more loopback address on which to stand in for the apiserver.
+	AliasAddr string
 	// ServerNames are the names and addresses under which the pod's clients may know the apiserver.
 	ServerNames []string
 	// AccountFiles are the files, ca.crt aside, that clients expect in the service-account folder.
@@ -160,12 +172,16 @@ func (r *Runtime) findAPIServer(getenv func(string) string) error {
 	}
 	hosts := append([]string{serviceHost}, inheritedValues(getenv, "KUBERNETES_SERVICE_HOST")...)
 	ports := append([]string{servicePort}, inheritedValues(getenv, "KUBERNETES_SERVICE_PORT")...)
-	r.APIServer = net.JoinHostPort(hosts[len(hosts)-1], ports[len(ports)-1])
-	r.ServerNames = slices.Concat(hosts, []string{
-		"127.0.0.1", "::1", "localhost",
-		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local",
-	})
+	host, port := hosts[len(hosts)-1], ports[len(ports)-1]
+	r.APIServer = net.JoinHostPort(host, port)
+	r.ServerNames = slices.Concat(hosts, ServiceNames, []string{"127.0.0.1", "::1", "localhost", "kubernetes"})
 	if getenv(EnvIPTables) != "true" {
+		if slices.Contains(ServiceNames, strings.TrimSuffix(host, ".")) { // That name leads to the sidecar here.
+			r.APIServer = net.JoinHostPort(serviceHost, port)
+		}
+		if getenv(EnvServeAlias) == "true" {
+			r.AliasAddr = net.JoinHostPort(AliasIP, strconv.Itoa(AliasPort))
+		}
 		return nil
 	}
 	if err := r.addRedirect(serviceHost, servicePort); err != nil {

@@ -20,6 +20,7 @@ func TestLoadRuntime(t *testing.T) {
 		{name: "plain", wantServer: "10.0.0.1:443", wantRedirects: "[{10.0.0.1:443 14723}]"},
 		{name: "IPv6", env: map[string]string{"KUBERNETES_SERVICE_HOST": "fd00::1"}, wantServer: "[fd00::1]:443", wantRedirects: "[{[fd00::1]:443 14723}]"},
 		{name: "env redirect", env: map[string]string{podspec.EnvIPTables: "false", host(0): "api.example"}, wantServer: "api.example:443", wantRedirects: "[]"},
+		{name: "an aliased name", env: map[string]string{podspec.EnvIPTables: "false", host(0): "kubernetes.default.svc"}, wantServer: "10.0.0.1:443", wantRedirects: "[]"},
 		{name: "a name that the webhook saw", env: map[string]string{podspec.EnvRepointed: "true", host(0): "api.example"}, wantServer: "api.example:443", wantRedirects: "[{10.0.0.1:443 14723}]"},
 		{name: "an address from envFrom", env: map[string]string{host(3): "10.1.1.1"}, wantServer: "10.1.1.1:443", wantRedirects: "[{10.0.0.1:443 14723} {10.1.1.1:443 14724}]"},
 		{name: "a name from envFrom", env: map[string]string{host(0): "api.example"}, wantErr: "ctrlmesh.dev/redirect: env"},

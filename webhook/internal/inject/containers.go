@@ -83,6 +83,7 @@ func (m *mesher) sidecar(c corev1.Container) (corev1.Container, error) {
 		fieldEnv(podspec.EnvPodName, "metadata.name"),
 		fieldEnv(podspec.EnvPodNamespace, "metadata.namespace"),
 		fieldEnv(podspec.EnvPodUID, "metadata.uid"),
+		corev1.EnvVar{Name: podspec.EnvServeAlias, Value: strconv.FormatBool(m.serveAlias)},
 		corev1.EnvVar{Name: podspec.EnvAccountFiles, Value: strings.Join(accountFiles(m.spec, m.containers), ":")},
 	)
 	c.VolumeMounts = slices.Concat(c.VolumeMounts, []corev1.VolumeMount{

@@ -20,7 +20,7 @@ var (
 )
 
 // neverProxied keeps apiserver calls on their own path, and calls inside the pod inside it.
-const neverProxied = "localhost,127.0.0.1,::1,$(KUBERNETES_SERVICE_HOST),kubernetes.default,kubernetes.default.svc,kubernetes.default.svc.cluster.local"
+var neverProxied = append([]string{"localhost", "127.0.0.1", "::1", "$(KUBERNETES_SERVICE_HOST)"}, podspec.ServiceNames...)
 
 // addEgress points a container's HTTP clients at the sidecar.
 func (m *mesher) addEgress(raw object, container *corev1.Container) {
@@ -35,7 +35,7 @@ func (m *mesher) addEgress(raw object, container *corev1.Container) {
 			direct = append(direct, "$("+name+")")
 		}
 	}
-	override(raw, variables(strings.Join(append(direct, neverProxied), ","), noProxyVariables...)...)
+	override(raw, variables(strings.Join(append(direct, neverProxied...), ","), noProxyVariables...)...)
 	override(raw, variables(fmt.Sprintf("http://127.0.0.1:%d", m.ports.Egress()), proxyVariables...)...)
 
 	var trust []string

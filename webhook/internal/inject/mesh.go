@@ -30,7 +30,7 @@ const (
 	openShiftAnnotation = "openshift.io/sa.scc.uid-range"
 )
 
-// unmesh takes out all that mesh puts in, and returns the mesh's containers. Meshing always starts
+// unmesh takes out what mesh puts in, and returns the mesh's containers. Meshing always starts
 // from here, which makes it idempotent and right for a spec copied from a meshed pod.
 func unmesh(pod object) (removed []object) {
 	labels := child(child(pod, "metadata"), "labels")
@@ -44,6 +44,7 @@ func unmesh(pod object) (removed []object) {
 	setItems(spec, "readinessGates", slices.DeleteFunc(items(spec, "readinessGates"), func(gate object) bool {
 		return text(gate, "conditionType") == podspec.ReadinessGate
 	}))
+	removeAliases(spec)
 	for _, container := range rawContainers(spec) {
 		restoreMounts(container)
 		restoreEnv(container)
@@ -64,8 +65,11 @@ type mesher struct {
 	spec       *corev1.PodSpec
 	containers []corev1.Container
 
-	ports               podspec.Ports
-	iptables, openShift bool
+	// mentioned has every number in the containers, since a port is often named only in a flag, a
+	// variable or a probe.
+	mentioned                       map[int]bool
+	ports                           podspec.Ports
+	iptables, openShift, serveAlias bool
 	// repoint sets KUBERNETES_SERVICE_HOST and _PORT to the sidecar.
 	repoint bool
 
@@ -97,6 +101,9 @@ func mesh(pod object, earlier []object, s settings.Settings, namespace *metav1.O
 		if m.repoint {
 			override(raw, corev1.EnvVar{Name: serviceHost, Value: "127.0.0.1"}, corev1.EnvVar{Name: servicePort, Value: strconv.Itoa(int(m.ports.API()))})
 		}
+	}
+	if !m.iptables {
+		m.addAliases(spec)
 	}
 	ours, err := m.encodeContainers(earlier)
 	if err != nil {
@@ -209,16 +216,20 @@ func (m *mesher) checkAPIServer() error {
 
 var number = regexp.MustCompile(`[0-9]+`)
 
-// choosePorts avoids every number in the pod's containers, since a port is often named only in a
-// flag, a variable or a probe.
 func (m *mesher) choosePorts() error {
 	encoded, err := json.Marshal(m.containers)
 	if err != nil {
 		return err
 	}
+	m.mentioned = map[int]bool{}
 	taken := map[int]bool{}
 	for _, digits := range number.FindAll(encoded, -1) {
-		if port, err := strconv.Atoi(string(digits)); err == nil && port >= int(podspec.DefaultPorts) {
+		port, err := strconv.Atoi(string(digits))
+		if err != nil {
+			continue // Too long to be a port.
+		}
+		m.mentioned[port] = true
+		if port >= int(podspec.DefaultPorts) {
 			taken[(port-int(podspec.DefaultPorts))/podspec.PortCount] = true
 		}
 	}

@@ -165,6 +165,17 @@ func TestPortsAvoidThePods(t *testing.T) {
 	require.Equal(t, podspec.Ports(14752), sidecarRuntime(t, got, nil).Ports)
 }
 
+func TestServiceNamesNeverLeadPastTheSidecar(t *testing.T) {
+	const sysctl = `securityContext: {sysctls: [{name: net.ipv4.ip_unprivileged_port_start, value: "80"}]}, `
+	for containers, wantAddr := range map[string]string{`[{name: app}]`: "127.147.20.1:443", `[{name: app, args: ["--port=443"]}]`: ""} {
+		got, _ := meshed(t, parsePod(t, sysctl+`hostAliases: [{ip: 10.1.1.1, hostnames: [own]}], containers: `+containers), settings.Settings{podspec.Redirect: "env"})
+		aliases := items(child(got, "spec"), "hostAliases")
+		require.Len(t, aliases, 2)
+		require.Contains(t, aliases[0]["hostnames"], "kubernetes.default.svc")
+		require.Equal(t, wantAddr, sidecarRuntime(t, got, nil).AliasAddr)
+	}
+}
+
 func TestOverriddenAPIServer(t *testing.T) {
 	got, _ := meshed(t, parsePod(t, `containers: [{name: other}, {name: app, env: [{name: DOMAIN, value: example},
 		{name: KUBERNETES_SERVICE_HOST, value: "api.$(DOMAIN)"}, {name: URL, value: "https://$(KUBERNETES_SERVICE_HOST):$(KUBERNETES_SERVICE_PORT)"}]}]`), nil)

@@ -1,7 +1,6 @@
 package validate
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 
@@ -26,13 +25,12 @@ type access struct {
 	path *field.Path
 }
 
-func neededAccess(namespace string, spec *v1alpha1.ShardingConfigSpec, resources []listedResource) []access {
+func neededAccess(election v1alpha1.LeaderElection, resources []listedResource) []access {
 	var needed []access
 	for _, r := range resources {
 		needed = append(needed, access{authorizationv1.ResourceAttributes{Verb: "patch", Group: r.Group, Resource: r.Resource}, r.path})
 	}
-	election := spec.LeaderElection
-	lock := authorizationv1.ResourceAttributes{Verb: "update", Namespace: cmp.Or(election.Namespace, namespace), Name: election.Name}
+	lock := authorizationv1.ResourceAttributes{Verb: "update", Namespace: election.Namespace, Name: election.Name}
 	switch election.Type {
 	case v1alpha1.LockLease:
 		lock.Group, lock.Resource = "coordination.k8s.io", "leases"

@@ -40,6 +40,7 @@ func (v *ShardingConfigs) Handle(ctx context.Context, req admission.Request) adm
 	if err := json.Unmarshal(req.Object.Raw, &config); err != nil {
 		return admission.Errored(http.StatusBadRequest, fmt.Errorf("read the ShardingConfig: %w", err))
 	}
+	config.Namespace = req.Namespace
 	updating := req.Operation == admissionv1.Update && json.Unmarshal(req.OldObject.Raw, &old) == nil
 	if updating && equality.Semantic.DeepEqual(config.Spec, old.Spec) {
 		return admission.Allowed("")
@@ -53,11 +54,16 @@ func (v *ShardingConfigs) Handle(ctx context.Context, req admission.Request) adm
 			return admission.Errored(http.StatusInternalServerError, err)
 		}
 	}
+	if !updating || lockOf(&config) != lockOf(&old) {
+		if err := v.checkLock(ctx, &config, &found); err != nil {
+			return admission.Errored(http.StatusInternalServerError, err)
+		}
+	}
 	resources, err := v.checkResources(&config.Spec, &old.Spec, &found)
 	if err != nil {
 		return admission.Errored(http.StatusInternalServerError, err)
 	}
-	if err := v.checkAuthor(ctx, req.UserInfo, neededAccess(req.Namespace, &config.Spec, resources), &found); err != nil {
+	if err := v.checkAuthor(ctx, req.UserInfo, neededAccess(lockOf(&config), resources), &found); err != nil {
 		return admission.Errored(http.StatusInternalServerError, err)
 	}
 
