@@ -1,0 +1,2 @@
+go: {/loadoperator: e2e/loadoperator}
+entrypoint: [/loadoperator]
