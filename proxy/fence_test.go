@@ -1,11 +1,13 @@
 package proxy_test
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -134,4 +136,28 @@ func TestGrantIsTheIntersectionOfItsLayouts(t *testing.T) {
 	assert.Contains(t, body, "handover")
 	code, _ = p.createSecret(nameIn(0, "a"))
 	assert.Equal(t, http.StatusCreated, code)
+}
+
+func TestDelayedWriteIsDroppedWithItsClient(t *testing.T) {
+	t.Parallel()
+	m := newMesh(t)
+	p := m.newPod(rules.Pod{})
+	m.edit(func(doc *rules.Rules) {
+		doc.Traffic = rules.Traffic{Pods: []string{p.uid}, Injections: []rules.Injection{{
+			Source: rules.Source{Name: "slow", UID: "slow", Pods: []int{0}}, Until: time.Now().Add(time.Hour),
+			Faults: []rules.Fault{{Name: "slow", Percent: 100, Effect: rules.Delay, Duration: time.Hour,
+				Match: rules.Match{Resources: []rules.ResourceMatch{{Verbs: []string{"create"}}}}}},
+		}}}
+	})
+	p.start()
+	p.awaitReady()
+	ctx, cancel := context.WithCancel(t.Context())
+	go func() {
+		_, _ = p.client.CoreV1().Secrets(m.ns).Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, metav1.CreateOptions{})
+	}()
+	await(t, "the delay to begin", func() bool { return strings.Contains(p.metrics(), `fault="slow",injection="slow"} 1`) })
+	cancel()
+	await(t, "the request to end", func() bool { return strings.Contains(p.metrics(), `resource="secrets",shard="",verb="create"} 1`) })
+	_, err := m.admin.CoreV1().Secrets(m.ns).Get(t.Context(), "a", metav1.GetOptions{})
+	assert.True(t, apierrors.IsNotFound(err), err)
 }

@@ -111,7 +111,7 @@ func (p *Proxy) chain() http.Handler {
 			return
 		}
 		r = r.WithContext(request.With(r.Context(), info))
-		if p.checkCredentials(w, r) && request.MarkDryRun(w, r) && p.lock.Mark(w, r) {
+		if p.checkCredentials(w, r) && request.Receive(w, r) && p.lock.Mark(w, r) {
 			next.ServeHTTP(w, r)
 		}
 	})

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"go.uber.org/zap"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
@@ -52,6 +53,13 @@ func (p *Proxy) listen() error {
 	port := api.Addr().(*net.TCPAddr).AddrPort().Port()
 	if api6, err := config.Listen(context.Background(), "tcp", address("::1", port)); err == nil { // The pod may have no IPv6.
 		p.api = append(p.api, api6)
+	}
+	if addr := p.opts.Pod.AliasAddr; addr != "" {
+		if alias, err := config.Listen(context.Background(), "tcp", addr); err == nil {
+			p.api = append(p.api, alias)
+		} else {
+			p.opts.Log.Warn("Clients that dial kubernetes.default.svc will not get through", zap.Error(err))
+		}
 	}
 	return nil
 }

@@ -59,6 +59,10 @@ func halfAndHalf(t *testing.T) (p *pod, mine []string) {
 		}
 		m.addSecret(name, labels...)
 	}
+	await(t, "the apiserver's cache", func() bool {
+		list, err := m.admin.CoreV1().Secrets(m.ns).List(t.Context(), metav1.ListOptions{ResourceVersion: "0"})
+		return err == nil && len(list.Items) == 9
+	})
 	return m.startPod(m.granted(layoutOf(2, noLock, secretsByName), "0")), mine
 }
 

@@ -35,7 +35,6 @@ func (s *Stage) Wrap(next http.Handler) http.Handler {
 			next.ServeHTTP(w, r)
 			return
 		}
-		// A slow upload is a delay too, so the body is read before the verdict.
 		body, ok := request.Body(w, r)
 		if !ok {
 			return

@@ -46,21 +46,19 @@ func SetBody(r *http.Request, body []byte) {
 	r.ContentLength, r.TransferEncoding = int64(len(body)), nil
 }
 
-// MarkDryRun sets Info.DryRun. If the request's body cannot be read it answers the request and returns false.
-func MarkDryRun(w http.ResponseWriter, r *http.Request) bool {
+// Receive reads the body of a write, and sets Info.DryRun. That comes before any delay, because on HTTP/1.1 a
+// client is seen to leave only once its body has been read. If it fails it answers the request and returns false.
+func Receive(w http.ResponseWriter, r *http.Request) bool {
 	info := From(r.Context())
 	if !info.IsWrite() || info.IsConnect() {
 		return true
 	}
-	info.DryRun = len(info.Query["dryRun"]) > 0
-	evicts := info.Verb == Create && info.Subresource == "eviction"
-	if r.Method != http.MethodDelete && !evicts {
-		return true
-	}
 	body, ok := Body(w, r)
-	if contentType := r.Header.Get("Content-Type"); evicts {
+	info.DryRun = len(info.Query["dryRun"]) > 0
+	switch contentType := r.Header.Get("Content-Type"); {
+	case info.Verb == Create && info.Subresource == "eviction":
 		info.DryRun = info.DryRun || wire.EvictionIsDryRun(contentType, body)
-	} else if len(body) > 0 {
+	case r.Method == http.MethodDelete && len(body) > 0:
 		info.DryRun = wire.DeleteIsDryRun(contentType, body) // The apiserver then ignores the URL's options.
 	}
 	return ok

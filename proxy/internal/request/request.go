@@ -33,7 +33,7 @@ type Info struct {
 	apirequest.RequestInfo
 	// Query holds the URL's parameters; it is nil if there are none.
 	Query url.Values
-	// DryRun is set for a write that the apiserver will not store; see MarkDryRun.
+	// DryRun is set for a write that the apiserver will not store; see Receive.
 	DryRun bool
 	// Lock is set for requests on the operator's leader-election lock.
 	Lock bool

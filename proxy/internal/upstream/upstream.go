@@ -17,9 +17,6 @@ import (
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/wire"
 )
 
-// smallBody is the size up to which a body is read first, so that it leaves in one packet with its headers.
-const smallBody = 64 << 10
-
 // Client is the last handler of the chain. Stages that edit a response use its parts instead.
 type Client struct {
 	address   string
@@ -75,11 +72,6 @@ func mayStream(info *request.Info) bool {
 
 // Send forwards r. If that fails it answers the request and returns false.
 func (c *Client) Send(w http.ResponseWriter, r *http.Request) (*http.Response, bool) {
-	if r.GetBody == nil && r.ContentLength > 0 && r.ContentLength <= smallBody {
-		if _, ok := request.Body(w, r); !ok {
-			return nil, false
-		}
-	}
 	resp, err := c.roundTrip(r)
 	if err != nil {
 		c.Fail(w, r, err)
