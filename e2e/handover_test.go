@@ -16,8 +16,8 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 )
 
-// startUnmeshed runs one ordinary replica under churn, meshes it by annotation, and shards it.
-func startUnmeshed(t *testing.T, prefix string) *harness.Operator {
+// startUnmeshed runs one ordinary replica under churn, meshes it with a merge patch of its Deployment, and shards it.
+func startUnmeshed(t *testing.T, prefix, patch string) *harness.Operator {
 	c := harness.New(t)
 	op := c.NewOperator(prefix)
 	op.CreateWidgets(c.Tenants(8)...)
@@ -25,7 +25,7 @@ func startUnmeshed(t *testing.T, prefix string) *harness.Operator {
 	unmeshed := harness.DistinctValues(op.Owners())
 	op.Churn(200 * time.Millisecond)
 
-	_, err := c.Kubectl("annotate", "deployment", harness.OperatorName, "--namespace", op.Namespace, podspec.Inject+"=true")
+	_, err := c.Kubectl("patch", "deployment", harness.OperatorName, "--namespace", op.Namespace, "--type=merge", "--patch", patch)
 	require.NoError(t, err)
 	op.Shard(harness.Shards(1))
 	op.AwaitSharded(1)
@@ -52,7 +52,7 @@ func deleteShardingConfig(t *testing.T, op *harness.Operator) {
 
 func TestShardingGoesOnAndOffWithOneWriter(t *testing.T) {
 	t.Parallel()
-	op := startUnmeshed(t, "switch")
+	op := startUnmeshed(t, "switch", `{"metadata":{"annotations":{"ctrlmesh.dev/inject":"true"}}}`)
 	op.Scale(2)
 	op.Shard(harness.Shards(2))
 	op.AwaitSharded(2)
@@ -66,7 +66,8 @@ func TestShardingGoesOnAndOffWithOneWriter(t *testing.T) {
 
 func TestUndoToAnUnmeshedTemplateKeepsOneWriter(t *testing.T) {
 	t.Parallel()
-	op := startUnmeshed(t, "undo")
+	// The mark is on the template: with it on the Deployment, the manager would mesh the old template again.
+	op := startUnmeshed(t, "undo", `{"spec":{"template":{"metadata":{"annotations":{"ctrlmesh.dev/inject":"true"}}}}}`)
 	_, err := op.Kubectl("rollout", "undo", "deployment", harness.OperatorName, "--namespace", op.Namespace)
 	require.NoError(t, err)
 	op.AwaitConfig(op.Namespace, harness.ConfigName, "status to name the unmeshed pod", func(config *v1alpha1.ShardingConfig) error {

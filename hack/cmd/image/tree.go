@@ -3,6 +3,7 @@ package main
 import (
 	"archive/tar"
 	"bytes"
+	"debug/elf"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -83,7 +84,12 @@ func (t tree) copyProgram(path, program string) error {
 	if err != nil && !bytes.Contains(listing, []byte("not a dynamic executable")) {
 		return fmt.Errorf("ldd %s: %w: %s", source, err, listing)
 	}
-	for word := range strings.FieldsSeq(string(listing)) {
+	// ldd does not name the loader of a program that needs no library.
+	loader, err := loaderOf(source)
+	if err != nil {
+		return fmt.Errorf("%s: %w", source, err)
+	}
+	for _, word := range append(strings.Fields(string(listing)), loader) {
 		if !filepath.IsAbs(word) {
 			continue
 		}
@@ -92,6 +98,21 @@ func (t tree) copyProgram(path, program string) error {
 		}
 	}
 	return t.copy(path, source)
+}
+
+// loaderOf returns the path of the dynamic loader that a program asks for, or "".
+func loaderOf(program string) (string, error) {
+	file, err := elf.Open(program)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = file.Close() }()
+	section := file.Section(".interp")
+	if section == nil {
+		return "", nil
+	}
+	path, err := section.Data()
+	return strings.TrimRight(string(path), "\x00"), err
 }
 
 // concatenate adds one file that holds all the files of a folder.
