@@ -12,6 +12,7 @@ PKG ?= ./e2e
 PARALLEL ?= 4
 IMAGES ?= $(basename $(notdir $(wildcard hack/images/*.yaml)))
 TAG ?= $(shell git describe --tags --always --dirty)
+SOAK ?= 10m
 ARCHS ?= amd64,arm64
 
 # E2E_KUBECONFIG points the e2e tests at a cluster of your own, with the mesh and the images already in it.
@@ -61,8 +62,12 @@ e2e-kind: ## Run the end-to-end tests on kind
 chaos: $(E2E_SETUP) ## Run the chaos test for long (CHAOS_SEED=N repeats a schedule)
 	CHAOS_ROUNDS=$${CHAOS_ROUNDS:-10} CHAOS_SEED=$${CHAOS_SEED:-$$RANDOM} $(E2E_TEST) -timeout 3h -run '^TestChaos$$' $(PKG)
 
-bench: $(E2E_SETUP) ## Run the benchmarks on the cluster (RUN=BenchmarkName for some)
-	$(E2E_TEST) -timeout 2h -run '^$$' -bench '$(RUN)' -benchtime 1x $(PKG)
+bench: $(E2E_SETUP) ## Run the benchmarks and print the table (RUN=BenchmarkName for some)
+	@mkdir -p .build
+	go test -p 1 -run '^$$' -bench '$(RUN)' ./proxy/internal/... ./manager/internal/plan | tee .build/bench.txt
+	go test -timeout 1h -run '^$$' -bench '$(RUN)' -benchtime 1x ./proxy -soak $(SOAK) | tee -a .build/bench.txt
+	$(E2E_TEST) -timeout 2h -run '^$$' -bench '$(RUN)' -benchtime 1x $(PKG) | tee -a .build/bench.txt
+	@go -C hack run ./cmd/benchreport -chart ../.build/bench.svg <.build/bench.txt
 
 lint: ## Run golangci-lint, which includes go vet
 	"$$(hack/tool golangci-lint)" run
