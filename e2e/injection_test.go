@@ -129,13 +129,16 @@ spec:
     metadata: {labels: {app: app}}
     spec:
       securityContext: {runAsNonRoot: true, runAsUser: 1000, seccompProfile: {type: RuntimeDefault}}
-      containers: [{name: app, `+podProbe+`, args: [--repeat], securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}}]
+      containers:
+      - {name: app, `+podProbe+`, args: [--repeat], securityContext: &plain {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}}
+      - {name: by-name, `+podProbe+`, args: [--repeat, --host=kubernetes.default.svc], securityContext: *plain}
 `)
 	plain := awaitContainerLog(c, ns, "app", "app", "user=")
 	require.NotContains(t, c.Logs(ns, plain.Name, "app"), throughSidecar(ns, "default"))
 
 	kubectl("annotate", "deployment", "app", "ctrlmesh.dev/inject=true")
 	awaitContainerLog(c, ns, "app", "app", throughSidecar(ns, "default"))
+	awaitContainerLog(c, ns, "app", "by-name", throughSidecar(ns, "default"))
 	require.Len(t, c.AwaitPods(ns, "app=app", 1)[0].Spec.InitContainers, 1)
 
 	kubectl("annotate", "deployment", "app", "ctrlmesh.dev/inject-")

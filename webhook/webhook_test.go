@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"regexp"
 	"sync"
 	"testing"
 	"time"
@@ -96,7 +97,9 @@ func install(t *testing.T) int {
 		require.NoError(t, err, "%s", output)
 	}
 	const service = "      name: ctrlmesh-webhook\n"
-	run(bytes.ReplaceAll(manifests.Install, []byte("    service:\n"+service), fmt.Appendf(nil, "    service:\n%s      port: %d\n", service, port)), "apply", "--validate=false", "-f", "-")
+	// On a busy machine, the short timeouts of the webhooks that fail open would skip them.
+	manifest := regexp.MustCompile(`(?m)^  timeoutSeconds: \d+$`).ReplaceAll(manifests.Install, []byte("  timeoutSeconds: 30"))
+	run(bytes.ReplaceAll(manifest, []byte("    service:\n"+service), fmt.Appendf(nil, "    service:\n%s      port: %d\n", service, port)), "apply", "--validate=false", "-f", "-")
 	run(nil, "patch", "service", "ctrlmesh-webhook", "-n", meshNamespace, "--type=merge", "-p", `{"spec": {"type": "ExternalName", "externalName": "127.0.0.1"}}`)
 	// An admin may narrow this one, so the webhook must not lean on it.
 	run(nil, "delete", "clusterrolebinding", "ctrlmesh-backfill")

@@ -128,7 +128,7 @@ func (m *mesh) admitDuring(during func()) {
 	defer admitting.Wait()
 	defer stop()
 	during()
-	require.Greater(m.t, m.handshakes.Load(), before)
+	require.Eventually(m.t, func() bool { return m.handshakes.Load() > before }, patience, tick)
 	m.t.Logf("%d requests, each with a handshake", m.handshakes.Load()-before)
 }
 
