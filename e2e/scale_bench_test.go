@@ -121,10 +121,10 @@ func BenchmarkScaleNoisyTenant(b *testing.B) {
 	l := newLoadBench(b)
 	tenants := l.Tenants(2)
 	quiet, noisy := tenants[0], tenants[1]
-	p99 := func(name string) float64 {
+	p99 := func(name string, samples int) float64 {
 		sent := map[string]time.Time{}
 		pace := time.Tick(100 * time.Millisecond)
-		for i := range *scaleSamples {
+		for i := range samples {
 			<-pace
 			object := l.object(quiet, fmt.Sprint(name, "-", i), false)
 			sent[object.GetName()] = time.Now()
@@ -146,7 +146,7 @@ func BenchmarkScaleNoisyTenant(b *testing.B) {
 			}
 			return nil
 		})
-		require.Len(b, latencies, *scaleSamples)
+		require.Len(b, latencies, samples)
 		l.clear(quiet)
 		return scaleQuantile(latencies, 0.99)
 	}
@@ -156,9 +156,10 @@ func BenchmarkScaleNoisyTenant(b *testing.B) {
 		layout   string
 	}{{"unsharded", 1, ""}, {"dedicated", 2, "root: {shards: 1}, limits: [{name: noisy, namespaces: [" + noisy + "]}]"}} {
 		l.deploy(setup.name, setup.replicas, setup.layout, "--workers=2", "--call=50ms")
-		calm := p99("calm")
+		p99("warm-up", 5)
+		calm := p99("calm", *scaleSamples)
 		l.populate(0, 100, []string{noisy}, "flood", true)
-		flooded := p99("flooded")
+		flooded := p99("flooded", *scaleSamples)
 		l.remove(setup.name)
 		l.clear(noisy)
 		b.ReportMetric(calm, setup.name+"-calm-p99-ms")
