@@ -110,7 +110,7 @@ func (c *chaos) round() {
 		for _, op := range c.operators() {
 			op.Shard(step.change)
 		}
-		time.Sleep(time.Duration(c.random.IntN(800)) * time.Millisecond) // somewhere in the handover
+		time.Sleep(time.Duration(c.random.IntN(300)) * time.Millisecond) // somewhere in the handover
 		c.causes = append(c.causes, time.Now())
 		faults[i].inject()
 		c.settle()
