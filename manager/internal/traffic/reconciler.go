@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -16,9 +17,11 @@ import (
 	"k8s.io/client-go/tools/events"
 	"k8s.io/client-go/util/workqueue"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
@@ -31,6 +34,10 @@ func Setup(mgr ctrl.Manager) error {
 	byNamespace := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, object client.Object) []ctrl.Request {
 		return []ctrl.Request{{NamespacedName: client.ObjectKey{Name: object.GetNamespace()}}}
 	})
+	// The other Leases are shards' locks, which are renewed all the time.
+	acksAndBudgets := predicate.NewPredicateFuncs(func(lease client.Object) bool {
+		return strings.HasPrefix(lease.GetName(), rules.AckLeaseName("")) || strings.HasPrefix(lease.GetName(), rules.BudgetLeaseName(""))
+	})
 	return ctrl.NewControllerManagedBy(mgr).Named("traffic").
 		WithOptions(controller.Options{
 			RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[ctrl.Request](50*time.Millisecond, 10*time.Second),
@@ -39,7 +46,7 @@ func Setup(mgr ctrl.Manager) error {
 		Watches(&v1alpha1.FaultInjection{}, byNamespace).
 		Watches(&corev1.Pod{}, byNamespace).
 		Watches(&corev1.ConfigMap{}, byNamespace).
-		Watches(&coordinationv1.Lease{}, byNamespace).
+		Watches(&coordinationv1.Lease{}, byNamespace, builder.WithPredicates(acksAndBudgets)).
 		Complete(&reconciler{client: mgr.GetClient(), events: mgr.GetEventRecorder("ctrlmesh")})
 }
 

@@ -1,0 +1,2 @@
+go: {/egressprobe: e2e/egressprobe}
+entrypoint: [/egressprobe]

@@ -1,0 +1,2 @@
+go: {/lostreply: examples/lostreply}
+entrypoint: [/lostreply]

@@ -1,0 +1,2 @@
+go: {/sweeper: examples/sweeper}
+entrypoint: [/sweeper]
