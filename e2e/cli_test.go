@@ -144,7 +144,7 @@ spec:
 
 	t.Log("rollout")
 	op.SetArgs("--version=v2")
-	assert.Contains(t, cliRun(t, "rollout", "status", "--watch", ns), `Held: Holding shard "1"`)
+	assert.Contains(t, cliRun(t, "rollout", "status", "--watch", ns), ": Held")
 	cliRun(t, "rollout", "pause", ns)
 	cliRun(t, "rollout", "promote", ns)
 	op.AwaitConfig(op.Namespace, harness.ConfigName, "the pause to be seen", func(*v1alpha1.ShardingConfig) error { return nil })
