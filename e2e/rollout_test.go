@@ -73,7 +73,7 @@ func (r *rolling) versions() (canary, rest string) {
 			others[widget.Namespace] = widget.Status.OperatorVersion
 		}
 	}
-	return canary, strings.Join(distinctValues(others), "+")
+	return canary, strings.Join(harness.DistinctValues(others), "+")
 }
 
 func (r *rolling) requireVersions(canary, rest string) {
