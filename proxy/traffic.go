@@ -22,8 +22,13 @@ import (
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/limit"
 )
 
-// countsEvery is how often changed counts are acknowledged. Each acknowledgement is a write to the cluster.
-const countsEvery = 10 * time.Second
+const (
+	// countsEvery is how often changed counts are acknowledged. Each acknowledgement is a write to the cluster.
+	countsEvery = 10 * time.Second
+	// maxCounted and maxTripped keep an acknowledgement within the 256 KiB that annotations may take, since handovers
+	// depend on it too. The metrics have every rule.
+	maxCounted, maxTripped = 1000, 16
+)
 
 // traffic holds the stages that breakers and faults configure.
 type traffic struct {
@@ -167,10 +172,12 @@ func (t *traffic) Report(ack *rules.Ack) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	report := rules.TrafficAck{Sources: maps.Clone(t.sources)}
+	counted := 0
 	count := func(uid, name string, counts rules.RuleAck) {
-		if counts.Matched == 0 {
+		if counts.Matched == 0 || counted == maxCounted {
 			return
 		}
+		counted++
 		source := report.Sources[uid]
 		if source.Rules == nil {
 			source.Rules = map[string]rules.RuleAck{}
@@ -180,7 +187,7 @@ func (t *traffic) Report(ack *rules.Ack) {
 	}
 	for _, s := range t.limits.Statuses() {
 		count(s.Breaker.UID, s.Rule.Name, s.Counts)
-		if s.OpenedHere {
+		if s.OpenedHere && len(report.Tripped) < maxTripped {
 			report.Tripped = append(report.Tripped, s.Breaker.Name+"/"+s.Rule.Name)
 		}
 	}

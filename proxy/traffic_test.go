@@ -316,3 +316,17 @@ func TestThrottleBoundsItsQueue(t *testing.T) {
 	running.Wait()
 	assert.Contains(t, p.metrics(), "ctrlmesh_proxy_waiting_requests 0\n")
 }
+
+func TestManyRulesFitTheAcknowledgement(t *testing.T) {
+	t.Parallel()
+	m := newMesh(t)
+	list := make([]rules.BreakerRule, 4000)
+	for i := range list {
+		list[i] = rules.BreakerRule{Name: fmt.Sprintf("%063d", i), Match: calls("secrets"), Action: rules.Trip, Rate: perHour(10)}
+	}
+	m.guard(list)
+	p := m.startPod(rules.Pod{})
+	require.Equal(t, 1, p.creates(1))
+	m.guard(list, p)
+	assert.Len(t, p.ack().Traffic.Sources[guardUID].Rules, 1000)
+}

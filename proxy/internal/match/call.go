@@ -92,22 +92,20 @@ func (x *Index) call(call *Call, hits []Hit) []Hit {
 	if len(paths) == 0 {
 		paths = []string{""}
 	}
-	for _, w := range x.outbound.restricted {
-		some[w.at] = set[w.at] & w.bits
-	}
-	// What is left in set matches every reading; what is left in some is restricted and matches at least one.
-	clear(scratch)
+	// A restricted entry must match some reading, and any other must match all.
 	for _, reading := range paths {
+		clear(scratch)
 		x.paths.mark(scratch, reading)
+		for _, w := range x.outbound.restricted {
+			some[w.at] |= scratch[w.at] & w.bits
+			scratch[w.at] |= w.bits
+		}
+		for i := range set {
+			set[i] &= scratch[i]
+		}
 	}
-	for i := range some {
-		some[i] &= scratch[i]
-	}
-	for _, reading := range paths {
-		x.paths.narrow(set, scratch, reading)
-	}
-	for i := range set {
-		set[i] |= some[i]
+	for _, w := range x.outbound.restricted {
+		set[w.at] &= some[w.at] | ^w.bits
 	}
 	set.each(func(entry int) { hits = append(hits, Hit{Rule: x.outbound.ruleOf[entry]}) })
 	return merge(hits)

@@ -33,17 +33,15 @@ func (s sparse) addTo(set bitset) {
 	}
 }
 
-// column finds the entries whose patterns, for one field of a request, match a text. A glob is filed under the longer
-// of its literal ends, so that a lookup tries only those that have a chance.
+// column finds the entries whose patterns, for one field of a request, match a text. Each glob is filed under three
+// bytes that any text must contain to match it, so that a lookup tries only the globs that have a chance.
 type column struct {
-	anything     sparse
-	exact        map[string]sparse
-	heads, tails ends
-}
-
-type ends struct {
-	lengths []int
-	globs   map[string][]glob
+	anything sparse
+	exact    map[string]sparse
+	globs    map[string]*glob
+	filed    map[trigram][]*glob
+	// short are the globs that have no three literal bytes in a row.
+	short []*glob
 }
 
 type glob struct {
@@ -51,58 +49,66 @@ type glob struct {
 	entries sparse
 }
 
+type trigram uint32
+
+func trigramAt(text string, i int) trigram {
+	return trigram(text[i])<<16 | trigram(text[i+1])<<8 | trigram(text[i+2])
+}
+
 func (c *column) add(entry int, patterns []string) {
 	if len(patterns) == 0 || slices.Contains(patterns, "*") {
 		c.anything = c.anything.with(entry)
 		return
 	}
+	if c.exact == nil {
+		c.exact, c.globs, c.filed = map[string]sparse{}, map[string]*glob{}, map[trigram][]*glob{}
+	}
 	for _, pattern := range patterns {
-		head, _, wild := strings.Cut(pattern, "*")
-		switch tail := pattern[strings.LastIndexByte(pattern, '*')+1:]; {
-		case !wild:
-			if c.exact == nil {
-				c.exact = map[string]sparse{}
-			}
+		if !strings.Contains(pattern, "*") {
 			c.exact[pattern] = c.exact[pattern].with(entry)
-		case len(head) >= len(tail):
-			c.heads.add(head, pattern, entry)
-		default:
-			c.tails.add(tail, pattern, entry)
+			continue
 		}
+		g := c.globs[pattern]
+		if g == nil {
+			g = &glob{pattern: pattern}
+			c.globs[pattern] = g
+			c.file(g)
+		}
+		g.entries = g.entries.with(entry)
 	}
 }
 
-func (e *ends) add(end, pattern string, entry int) {
-	if e.globs == nil {
-		e.globs = map[string][]glob{}
+// file picks the glob's least used trigram, which spreads similar globs over what tells them apart.
+func (c *column) file(g *glob) {
+	var best trigram
+	found := false
+	for literal := range strings.SplitSeq(g.pattern, "*") {
+		for i := range len(literal) - 2 {
+			if t := trigramAt(literal, i); !found || len(c.filed[t]) <= len(c.filed[best]) {
+				best, found = t, true
+			}
+		}
 	}
-	if !slices.Contains(e.lengths, len(end)) {
-		e.lengths = append(e.lengths, len(end))
+	if found {
+		c.filed[best] = append(c.filed[best], g)
+	} else {
+		c.short = append(c.short, g)
 	}
-	i := slices.IndexFunc(e.globs[end], func(g glob) bool { return g.pattern == pattern })
-	if i < 0 {
-		i, e.globs[end] = len(e.globs[end]), append(e.globs[end], glob{pattern: pattern})
-	}
-	e.globs[end][i].entries = e.globs[end][i].entries.with(entry)
 }
 
 // mark adds to set the entries that match text.
 func (c *column) mark(set bitset, text string) {
 	c.anything.addTo(set)
 	c.exact[text].addTo(set)
-	for _, n := range c.heads.lengths {
-		if n <= len(text) {
-			markGlobs(set, c.heads.globs[text[:n]], text)
-		}
-	}
-	for _, n := range c.tails.lengths {
-		if n <= len(text) {
-			markGlobs(set, c.tails.globs[text[len(text)-n:]], text)
+	markGlobs(set, c.short, text)
+	if len(c.filed) > 0 {
+		for i := range len(text) - 2 {
+			markGlobs(set, c.filed[trigramAt(text, i)], text)
 		}
 	}
 }
 
-func markGlobs(set bitset, globs []glob, text string) {
+func markGlobs(set bitset, globs []*glob, text string) {
 	for _, g := range globs {
 		if rules.MatchGlob(g.pattern, text) {
 			g.entries.addTo(set)

@@ -115,7 +115,7 @@ func TestURLs(t *testing.T) {
 func TestIndexAgreesWithTryingEachRule(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	text := func(alphabet string) string {
-		b := make([]byte, 1+random.IntN(4))
+		b := make([]byte, 1+random.IntN(6))
 		for i := range b {
 			b[i] = alphabet[random.IntN(len(alphabet))]
 		}
@@ -179,10 +179,10 @@ func BenchmarkNoMatch(b *testing.B) {
 		}},
 		{"namespaces", call, func(i int) rules.Match { return pods(fmt.Sprintf("team-%d-*", i), "*") }},
 		{"names", call, func(i int) rules.Match {
-			return pods("team-*", fmt.Sprintf([]string{"web-%d", "web-%d-*", "*-%d"}[i%3], i))
+			return pods("team-*", fmt.Sprintf([]string{"web-%d", "web-%d-*", "*-%d", "*-%d-*"}[i%4], i))
 		}},
-		{"paths", outbound(b, "DELETE", "https://cloud.example.com/v1/disks/a"), func(i int) rules.Match {
-			return rules.Match{HTTP: []rules.HTTPMatch{{URL: fmt.Sprintf("https://cloud.example.com/v1/things%d/*", i)}}}
+		{"paths", outbound(b, "DELETE", "https://cloud.example.com/v1/projects/shop/disks/a"), func(i int) rules.Match {
+			return rules.Match{HTTP: []rules.HTTPMatch{{URL: fmt.Sprintf("https://cloud.example.com/v1/projects/*/things%d/*", i)}}}
 		}},
 	} {
 		b.Run(bb.name, func(b *testing.B) {
