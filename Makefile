@@ -14,6 +14,7 @@ IMAGES ?= $(basename $(notdir $(wildcard hack/images/*.yaml)))
 TAG ?= $(shell git describe --tags --always --dirty)
 SOAK ?= 10m
 ARCHS ?= amd64,arm64
+VULNDB ?= https://vuln.go.dev
 
 # E2E_KUBECONFIG points the e2e tests at a cluster of your own, with the mesh and the images already in it.
 ifdef E2E_KUBECONFIG
@@ -78,7 +79,7 @@ verify: ## Fail if generated files or go.mod are out of date
 	go mod tidy -diff
 
 govulncheck: ## Look for known vulnerabilities that our code can reach
-	"$$(hack/tool govulncheck)" ./...
+	"$$(hack/tool govulncheck)" -db '$(VULNDB)' ./...
 
 generate: ## Regenerate deep copies, CRDs and manifests/install.yaml
 	hack/generate
