@@ -51,9 +51,9 @@ func TestBudgetHoldsItsRateWhenClocksDiffer(t *testing.T) {
 
 func TestBudgetQueuesWithinPatience(t *testing.T) {
 	var budget rules.Budget
-	for i, want := range []time.Duration{0, 1, 2, 3, 3} {
+	for i, want := range []int{0, 1, 2, 3, 3} {
 		wait, ok := budget.Reserve(rules.Rate{Requests: 1, Interval: time.Second, Burst: 1}, 2*time.Second, time.Unix(1e9, 0))
-		assert.Equal(t, want*time.Second, wait)
+		assert.Equal(t, time.Duration(want)*time.Second, wait)
 		assert.Equal(t, i < 3, ok)
 	}
 }
