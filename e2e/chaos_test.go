@@ -30,8 +30,8 @@ type chaos struct {
 	t             *testing.T
 	random        *rand.Rand
 	restart, live *harness.Operator
-	// causes are the times of the changes and faults, for the judge.
-	causes []time.Time
+	// causes are the times of the changes and faults that each operator has met, for the judge.
+	causes map[*harness.Operator][]time.Time
 }
 
 type chaosFault struct {
@@ -49,6 +49,7 @@ func chaosSetting(t *testing.T, name string) uint64 {
 // TestChaos is not parallel: it takes the manager and the apiserver away.
 func TestChaos(t *testing.T) {
 	c := &chaos{Cluster: harness.New(t), t: t, random: rand.New(rand.NewPCG(chaosSetting(t, "CHAOS_SEED"), 0))}
+	c.causes = map[*harness.Operator][]time.Time{}
 	c.restart, c.live = c.start("chaos-restart", v1alpha1.HandoverRestart), c.start("chaos-live", v1alpha1.HandoverLive)
 	c.settle()
 	for _, op := range c.operators() {
@@ -74,6 +75,13 @@ func TestChaos(t *testing.T) {
 
 func (c *chaos) operators() []*harness.Operator { return []*harness.Operator{c.restart, c.live} }
 
+// noteCause is called once a fault has struck, since until then ownership may move for the change alone.
+func (c *chaos) noteCause(operators ...*harness.Operator) {
+	for _, op := range operators {
+		c.causes[op] = append(c.causes[op], time.Now())
+	}
+}
+
 func (c *chaos) start(prefix string, policy v1alpha1.HandoverPolicy) *harness.Operator {
 	op := c.NewOperator(prefix)
 	op.CreateWidgets(c.Tenants(12)...)
@@ -92,7 +100,7 @@ func (c *chaos) round() {
 		{"a killed proxy", func() { c.signalLeaders(podspec.ProxyContainer, "KILL") }},
 		{"a frozen proxy", c.freezeProxies},
 		{"a killed manager", c.killManager},
-		{"an apiserver restart", c.RestartAPIServer},
+		{"an apiserver restart", func() { c.RestartAPIServer(); c.noteCause(c.operators()...) }},
 	}
 	c.random.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
 	for i, step := range []struct {
@@ -106,12 +114,11 @@ func (c *chaos) round() {
 		{"tenant-3 out of the canary", canary("tenant-4")},
 	} {
 		c.t.Logf("%s: %s, with %s", time.Now().Format(time.TimeOnly), step.name, faults[i].name)
-		c.causes = append(c.causes, time.Now())
+		c.noteCause(c.operators()...)
 		for _, op := range c.operators() {
 			op.Shard(step.change)
 		}
 		time.Sleep(time.Duration(c.random.IntN(300)) * time.Millisecond) // somewhere in the handover
-		c.causes = append(c.causes, time.Now())
 		faults[i].inject()
 		c.settle()
 	}
@@ -123,7 +130,7 @@ func (c *chaos) settle() {
 	for _, op := range c.operators() {
 		op.AwaitSharded(chaosPods)
 		op.Converge()
-		op.RequireOneWriter(c.causes...)
+		op.RequireOneWriter(c.causes[op]...)
 	}
 	require.Empty(c.t, c.restart.SeenDeleted(), "false deletes under Restart")
 	c.AwaitManager()
@@ -146,6 +153,7 @@ func (c *chaos) signalLeaders(container, signal string) map[string]string {
 			pods[op.Namespace] = led[choice%len(led)].Leader
 			return c.Signal(op.Namespace, pods[op.Namespace], container, signal)
 		})
+		c.noteCause(op)
 	}
 	return pods
 }
@@ -154,7 +162,7 @@ func (c *chaos) signalLeaders(container, signal string) map[string]string {
 func (c *chaos) freezeProxies() {
 	frozen := c.signalLeaders(podspec.ProxyContainer, "STOP")
 	time.Sleep(20 * time.Second)
-	c.causes = append(c.causes, time.Now())
+	c.noteCause(c.operators()...)
 	for namespace, pod := range frozen {
 		if err := c.Signal(namespace, pod, podspec.ProxyContainer, "CONT"); err != nil {
 			c.t.Logf("%s was removed while frozen", pod)
@@ -179,7 +187,7 @@ func (c *chaos) controlPlaneOutage() {
 		victims = append(victims, shards[i].Leader)
 	}
 	start := c.StopManager()
-	c.causes = append(c.causes, time.Now())
+	c.noteCause(c.operators()...)
 	fresh := []string{c.Namespace("fresh"), c.Namespace("fresh"), c.Namespace("fresh")}
 	for i, op := range c.operators() {
 		op.CreateWidgets(fresh...)
