@@ -52,7 +52,7 @@ func (p *planner) enroll(ledgerLost bool) {
 		p.Ledger.Pods[uid] = m.Pod
 	}
 	for uid, pod := range pods {
-		if p.Ledger.Pods[uid] == nil && pod.live() {
+		if p.Ledger.Pods[uid] == nil && (pod.live() || ledgerLost) {
 			add(uid, pod.Name)
 		}
 	}

@@ -94,21 +94,24 @@ func (o *operator) trackRevisions() {
 			clear(r.Accepts)
 			clear(r.Pins)
 		}
+		// What a shard runs is a given: it may have begun before the record, or have been about to be removed.
+		for _, m := range filter(o.podsOf(name), (*member).seated) {
+			if revisions := accepted(r, m.Shard); !nothingOld && !slices.Contains(revisions, m.pod.Revision) {
+				r.Accepts[m.Shard] = append([]string{m.pod.Revision}, revisions...)
+			}
+		}
 		rollouts[name] = r
 	}
 	o.record.Rollouts = rollouts
 }
 
-// newRollout takes the revisions that the shards run as given.
+// newRollout takes the commonest older revision, if there is one, to be the stable one.
 func (o *operator) newRollout(workload string) *rules.Rollout {
 	newest := o.Workloads[workload].Revision
-	r := &rules.Rollout{Revision: newest, Stable: newest, Accepts: map[string][]string{}}
+	r := &rules.Rollout{Revision: newest, Stable: newest}
 	count := map[string]int{}
 	for _, m := range filter(o.podsOf(workload), (*member).seated) {
 		revision := m.pod.Revision
-		if !slices.Contains(r.Accepts[m.Shard], revision) {
-			r.Accepts[m.Shard] = append(r.Accepts[m.Shard], revision)
-		}
 		if count[revision]++; revision != newest && (r.Stable == newest || count[revision] > count[r.Stable]) {
 			r.Stable = revision
 		}

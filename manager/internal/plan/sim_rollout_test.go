@@ -116,8 +116,8 @@ func TestPausingAndResumingRetriesAHaltedRollout(t *testing.T) {
 // all of them when they are listed.
 func TestSimulatedRollouts(t *testing.T) {
 	t.Parallel()
-	for seed := range *schedules / 4 {
-		w := newWorld(t, *firstSeed+seed)
+	for _, seed := range seeds(*schedules/4, 3149) {
+		w := newWorld(t, seed)
 		d := w.deploy("op", "v1", 3+w.rand.IntN(5))
 		w.config = newConfig(2)
 		paced(w.rand.IntN(2) == 0, "canary")(w)

@@ -18,6 +18,14 @@ var (
 	firstSeed = flag.Uint64("seed", 0, "the first schedule's seed")
 )
 
+// seeds adds those that once found a fault to the ones asked for.
+func seeds(count uint64, regressions ...uint64) []uint64 {
+	for seed := range count {
+		regressions = append(regressions, *firstSeed+seed)
+	}
+	return regressions
+}
+
 func pick[T any](w *world, choices ...T) T { return choices[w.rand.IntN(len(choices))] }
 
 // mishap makes one thing go wrong with a pod or a manager.
@@ -121,8 +129,8 @@ func turmoil(t testing.TB, seed uint64) (*world, func()) {
 // Whatever happens, two shards never hold one object; and once things calm down, every object is served.
 func TestSimulatedSharding(t *testing.T) {
 	t.Parallel()
-	for seed := range *schedules {
-		w, disturb := turmoil(t, *firstSeed+seed)
+	for _, seed := range seeds(*schedules, 3826) {
+		w, disturb := turmoil(t, seed)
 		for range 6 {
 			w.run(w.rand.IntN(12))
 			disturb()
