@@ -133,6 +133,14 @@ func (a *app) rolloutStatusCommand() *cobra.Command {
 				}
 				shown = text
 			}
+			// Just after `kubectl set image`, the status is still that of the rollout before, which may have halted.
+			for _, w := range workloads {
+				if watch && selects(&config.Spec.Selector, w.template.Labels) {
+					if newer, err := c.supersedes(ctx, w, r.Revision); newer || w.unobserved || err != nil {
+						return w.String() + " has a change that the manager has not seen", err
+					}
+				}
+			}
 			pending, err := rolloutPending(config, workloads)
 			if !watch {
 				pending = ""
@@ -162,9 +170,8 @@ func rolloutPending(config *v1alpha1.ShardingConfig, workloads []workload) (stri
 	if phase != v1alpha1.RolloutComplete && phase != v1alpha1.RolloutHeld {
 		return "the rollout is " + string(phase), nil
 	}
-	// Just after `kubectl set image`, the status is still that of the rollout before.
 	for _, w := range workloads {
-		if selects(&config.Spec.Selector, w.template.Labels) && (w.unobserved || (w.outdated && phase == v1alpha1.RolloutComplete)) {
+		if selects(&config.Spec.Selector, w.template.Labels) && w.outdated && phase == v1alpha1.RolloutComplete {
 			return w.String() + " has a change that has not been rolled out", nil
 		}
 	}

@@ -6,6 +6,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 )
@@ -83,6 +85,16 @@ func TestRolloutStatus(t *testing.T) {
 	f.fails(f.run("rollout", "status", "--watch", "--timeout=1ms"), "has a change that has not been rolled out")
 	f.setStatus(deployment, `{"updatedReplicas":2}`)
 	f.ok(f.run("rollout", "status", "--watch"))
+
+	// The revision in the status turns out to be an earlier one of the Deployment's.
+	f.create(&appsv1.ReplicaSet{
+		ObjectMeta: metav1.ObjectMeta{Namespace: deployment.Namespace, Name: "widget-new", Annotations: map[string]string{"deployment.kubernetes.io/revision": "1"}},
+		Spec:       appsv1.ReplicaSetSpec{Selector: deployment.Spec.Selector, Template: deployment.Spec.Template},
+	})
+	for _, phase := range []v1alpha1.RolloutPhase{v1alpha1.RolloutHeld, v1alpha1.RolloutHalted} {
+		f.setPhase(config, phase)
+		f.fails(f.run("rollout", "status", "--watch", "--timeout=1ms"), "has a change that the manager has not seen")
+	}
 }
 
 func TestRolloutNeedsOneConfigWithARollout(t *testing.T) {

@@ -97,6 +97,20 @@ func (c *cluster) allWorkloads(ctx context.Context) ([]workload, error) {
 	return append(append(found, asWorkloads(daemons.Items)...), asWorkloads(jobs.Items)...), err
 }
 
+// supersedes reports whether a revision is one of the workload's, and not its newest.
+func (c *cluster) supersedes(ctx context.Context, w workload, revision string) (bool, error) {
+	if set, ok := w.object.(*appsv1.StatefulSet); ok {
+		hash, own := strings.CutPrefix(revision, set.Name+"-")
+		return own && !strings.Contains(hash, "-") && revision != set.Status.UpdateRevision, nil
+	}
+	const number = "deployment.kubernetes.io/revision"
+	var set appsv1.ReplicaSet
+	if err := c.Get(ctx, client.ObjectKey{Namespace: w.object.GetNamespace(), Name: w.object.GetName() + "-" + revision}, &set); err != nil {
+		return false, client.IgnoreNotFound(err)
+	}
+	return set.Annotations[number] != w.object.GetAnnotations()[number], nil
+}
+
 func asWorkloads[T any, P interface {
 	*T
 	client.Object
