@@ -5,6 +5,7 @@ import (
 	"net/url"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -105,4 +106,25 @@ func TestOnlyARestartedProxyHasAFloor(t *testing.T) {
 	p.stop()
 	p.start()
 	assert.Contains(t, firstEvent(t, p.open(http.MethodGet, path, "")), expired)
+}
+
+func TestLeaderOfANewShardWaitsForItsFirstView(t *testing.T) {
+	t.Parallel()
+	m := newMesh(t)
+	mine := m.addSecret(nameIn(1, "a-mine")).Name
+	p := m.startPod(m.granted(layoutOf(1, noLock, secretsByName), "1"))
+	assert.Equal(t, http.StatusOK, p.open(http.MethodGet, "/api/v1/namespaces/"+m.ns+"/serviceaccounts?watch=1", "").StatusCode)
+
+	client, answers := p.http1(), make(chan *http.Response, 1)
+	r := p.request(http.MethodGet, m.secretsPath()+"?watch=1", "")
+	go func() {
+		resp, _ := client.Do(r) // A failure leaves it nil.
+		answers <- resp
+	}()
+	require.Never(t, func() bool { return len(answers) > 0 }, 500*time.Millisecond, tick)
+	p.assign(m.granted(layoutOf(2, noLock, secretsByName), "1"))
+	resp := <-answers
+	require.NotNil(t, resp)
+	assert.Equal(t, []string{mine}, namesIn(firstEvent(t, resp)))
+	require.NoError(t, resp.Body.Close())
 }

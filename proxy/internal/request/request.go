@@ -46,8 +46,8 @@ type Info struct {
 }
 
 var factory = apirequest.RequestInfoFactory{
-	APIPrefixes:          sets.NewString("api", "apis"), //nolint:staticcheck // The factory's fields have this type.
-	GrouplessAPIPrefixes: sets.NewString("api"),         //nolint:staticcheck // As above.
+	APIPrefixes:          map[string]sets.Empty{"api": {}, "apis": {}},
+	GrouplessAPIPrefixes: map[string]sets.Empty{"api": {}},
 }
 
 // Parse reads the method and URL of r.

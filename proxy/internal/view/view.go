@@ -41,7 +41,7 @@ func (s *Stage) Wrap(next http.Handler) http.Handler {
 			next.ServeHTTP(w, r)
 			return
 		}
-		read := s.State.BeginRead(r.Context(), info)
+		read := s.begin(r.Context(), info)
 		defer read.End()
 		if read.View == nil {
 			next.ServeHTTP(w, r.WithContext(read.Context))

@@ -67,7 +67,7 @@ func clientDecoder(format Format, r io.Reader) *restwatch.Decoder {
 func decodeEvents(t testing.TB, format Format, stream []byte) (events []watch.Event) {
 	for decoder := clientDecoder(format, bytes.NewReader(stream)); ; {
 		typ, object, err := decoder.Decode()
-		if err == io.EOF { //nolint:errorlint // The decoder returns io.EOF itself.
+		if err == io.EOF {
 			return events
 		}
 		require.NoError(t, err)
@@ -78,7 +78,7 @@ func decodeEvents(t testing.TB, format Format, stream []byte) (events []watch.Ev
 func filterEvents(format Format, filter *EventFilter, r io.Reader) (out []byte, err error) {
 	for events := NewEvents(format, r); ; {
 		event, err := events.Next()
-		if err == io.EOF { //nolint:errorlint // Next returns io.EOF itself.
+		if err == io.EOF {
 			return out, nil
 		}
 		if err == nil {

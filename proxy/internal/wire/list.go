@@ -54,7 +54,7 @@ func Copy(dst io.Writer, src io.Reader) error {
 			read, err = src.Read(buf[n:])
 			n += read
 		}
-		if err != nil && err != io.EOF { //nolint:errorlint // Readers return io.EOF itself.
+		if err != nil && err != io.EOF {
 			return err
 		}
 		if _, failed := dst.Write(buf[:n]); failed != nil || err != nil {
