@@ -3,6 +3,7 @@ package wire
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -67,7 +68,7 @@ func clientDecoder(format Format, r io.Reader) *restwatch.Decoder {
 func decodeEvents(t testing.TB, format Format, stream []byte) (events []watch.Event) {
 	for decoder := clientDecoder(format, bytes.NewReader(stream)); ; {
 		typ, object, err := decoder.Decode()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return events
 		}
 		require.NoError(t, err)
@@ -78,7 +79,7 @@ func decodeEvents(t testing.TB, format Format, stream []byte) (events []watch.Ev
 func filterEvents(format Format, filter *EventFilter, r io.Reader) (out []byte, err error) {
 	for events := NewEvents(format, r); ; {
 		event, err := events.Next()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return out, nil
 		}
 		if err == nil {
