@@ -240,7 +240,7 @@ func (p *simPod) operate(w *world) {
 	if !p.Running || w.lockless() || p.Revision == "mute" {
 		return
 	}
-	leads := false
+	var leads bool
 	if p.sharded() {
 		if w.leaders[p.entry.Shard] == nil && len(p.entry.Grant) > 0 {
 			w.leaders[p.entry.Shard] = p
