@@ -18,7 +18,7 @@ jobs:
     - uses: actions/setup-go@v5
       with:
         go-version-file: go.mod
-    - run: sudo apt-get update && sudo apt-get install -y debian-archive-keyring
+    - run: sudo apt-get update && sudo apt-get install -y debian-archive-keyring debootstrap
     - run: make e2e-kind
       env:
         K8S_VERSION: ${{ matrix.kubernetes }}
