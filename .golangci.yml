@@ -5,6 +5,9 @@ run:
 linters:
   default: standard
   enable: [copyloopvar, durationcheck, errorlint, gocheckcompilerdirectives, nolintlint, unconvert, usestdlibvars, wastedassign]
+  settings:
+    nolintlint:
+      allow-unused: true # whether a directive counts as used depends on the lint cache
 formatters:
   enable: [gofmt]
 issues:
