@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -126,6 +127,7 @@ func TestManager(t *testing.T) {
 		"a pod gets the mesh's objects by name, and nothing stays behind": grantsAndCleansUp,
 		"an expired ConfigMap lock is taken and renewed":                  takesConfigMapLock,
 		"a lost ledger revokes what it cannot know":                       rebuildsLedger,
+		"a full ledger is reported, and what is in force stays":           reportsFullLedger,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -196,4 +198,34 @@ func rebuildsLedger(t *testing.T, n namespace) {
 	rebuilt := n.entry(pod, func(e *rules.Pod) bool { return e.Unknown })
 	require.Empty(t, rebuilt.Grant)
 	require.Greater(t, rebuilt.Epoch, entry.Epoch)
+}
+
+// No webhook runs here to refuse the config.
+func reportsFullLedger(t *testing.T, n namespace) {
+	config := n.createConfig(v1alpha1.LockLease)
+	pod, entry := n.grantedPod()
+	setResources := func(resources []v1alpha1.ShardedResources, check func(c *assert.CollectT, ready *metav1.Condition)) {
+		patch := client.MergeFrom(config.DeepCopy())
+		config.Spec.Resources = resources
+		require.NoError(t, n.Patch(t.Context(), config, patch))
+		n.await(func(c *assert.CollectT) {
+			require.NoError(c, n.get(config.Name, config))
+			require.Equal(c, config.Generation, config.Status.ObservedGeneration)
+			check(c, meta.FindStatusCondition(config.Status.Conditions, v1alpha1.ConditionReady))
+		})
+	}
+	small, huge := config.DeepCopy().Spec.Resources, make([]v1alpha1.ShardedResources, 16)
+	for i := range huge {
+		huge[i].APIGroups = []string{""}
+		for j := range 32 {
+			huge[i].Resources = append(huge[i].Resources, fmt.Sprintf("r%d-%d", i, j))
+			huge[i].SharedNamespaces = append(huge[i].SharedNamespaces, v1alpha1.NamespacePattern(fmt.Sprintf("n%062d", j)))
+		}
+	}
+	setResources(huge, func(c *assert.CollectT, ready *metav1.Condition) {
+		require.Equal(c, "ManagerBlocked", ready.Reason)
+		require.Contains(c, ready.Message, "a ConfigMap holds")
+	})
+	n.entry(pod, func(e *rules.Pod) bool { return e.Epoch == entry.Epoch && len(e.Grant) > 0 })
+	setResources(small, func(c *assert.CollectT, ready *metav1.Condition) { require.NotEqual(c, "ManagerBlocked", ready.Reason) })
 }

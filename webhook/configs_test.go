@@ -1,6 +1,7 @@
 package webhook_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -67,6 +68,27 @@ func testRefusesOverlap(t *testing.T) {
 
 	_, err := newUser(t).create(shardingConfig("second", `, leaderElection: {type: Lease, name: first, namespace: `+u.namespace+`}`))
 	require.ErrorContains(t, err, u.namespace+"/first already shards this lock")
+}
+
+func testRefusesLargeConfigs(t *testing.T) {
+	list := func(n int, format string) string {
+		var items []string
+		for i := range n {
+			items = append(items, fmt.Sprintf(format, i))
+		}
+		return "[" + strings.Join(items, ",") + "]"
+	}
+	u := newUser(t)
+	large := `, limits: ` + list(4, `{name: big-%d, namespaces: `+list(256, "n%062d")+`}`)
+	first := u.mustCreate(shardingConfig("first", large))
+	_, err := u.create(shardingConfig("second", large))
+	require.ErrorContains(t, err, "may take 96 KiB")
+	require.NoError(t, unstructured.SetNestedField(first.Object, int64(3), "spec", "root", "shards"))
+	require.NoError(t, u.Update(t.Context(), first), "an edit must not count the config twice")
+
+	_, err = newUser(t).create(shardingConfig("short",
+		`, resources: [{apiGroups: `+list(8, "g%d.example.com")+`, resources: `+list(32, "r%ds")+`, sharedNamespaces: `+list(32, "shared-%d")+`}]`))
+	require.ErrorContains(t, err, "may take 96 KiB", "a short spec can multiply out to a long layout")
 }
 
 func testChecksAuthor(t *testing.T) {

@@ -61,6 +61,7 @@ func TestAdmission(t *testing.T) {
 	t.Run("advises on workloads", testAdvises)
 	t.Run("validates ShardingConfigs", testValidatesConfigs)
 	t.Run("refuses two configs for a pod", testRefusesOverlap)
+	t.Run("refuses configs that are too large", testRefusesLargeConfigs)
 	t.Run("checks a config's author", testChecksAuthor)
 	t.Run("validates breakers and faults", testValidatesTraffic)
 	t.Run("refuses rules that are too large", testRefusesLargeRules)

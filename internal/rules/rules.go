@@ -20,6 +20,9 @@ const (
 	Version = 1
 	// MaxBytes is the largest document that is written; a ConfigMap holds 1 MiB.
 	MaxBytes = 1000 << 10
+	// MaxLayoutBytes is what one layout for each config may take, together. A handover that is edited on its way keeps
+	// three; beside MaxTrafficBytes, that leaves 200 KiB for pods.
+	MaxLayoutBytes = 96 << 10
 )
 
 // Rules is the ledger of one namespace.

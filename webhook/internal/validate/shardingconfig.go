@@ -59,6 +59,9 @@ func (v *ShardingConfigs) Handle(ctx context.Context, req admission.Request) adm
 			return admission.Errored(http.StatusInternalServerError, err)
 		}
 	}
+	if err := v.checkSize(ctx, &config, &old, &found); err != nil {
+		return admission.Errored(http.StatusInternalServerError, err)
+	}
 	resources, err := v.checkResources(&config.Spec, &old.Spec, &found)
 	if err != nil {
 		return admission.Errored(http.StatusInternalServerError, err)

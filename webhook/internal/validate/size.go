@@ -1,0 +1,76 @@
+package validate
+
+import (
+	"context"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
+)
+
+// What a layout spends beside the user's own words: the lock and the slots, and each resource's and shard's field names.
+const (
+	layoutOverhead   = 1024
+	resourceOverhead = 128
+	shardOverhead    = 64
+	patternOverhead  = len(`"",`)
+)
+
+// checkSize refuses a config that could fill the ledger, which would stall every operator of the namespace.
+// An edit that adds nothing always passes.
+func (v *ShardingConfigs) checkSize(ctx context.Context, config, old *v1alpha1.ShardingConfig, found *verdict) error {
+	total := layoutBytes(&config.Spec)
+	if total <= layoutBytes(&old.Spec) {
+		return nil
+	}
+	var others v1alpha1.ShardingConfigList
+	if err := v.Reader.List(ctx, &others, client.InNamespace(config.Namespace)); err != nil {
+		return fmt.Errorf("list the other ShardingConfigs: %w", err)
+	}
+	for _, other := range others.Items {
+		if other.Name != config.Name {
+			total += layoutBytes(&other.Spec)
+		}
+	}
+	if total > rules.MaxLayoutBytes {
+		found.problems = append(found.problems, field.Forbidden(field.NewPath("spec"), fmt.Sprintf(
+			"too large: the ShardingConfigs of namespace %s would take %d KiB of its rules ConfigMap, and may take %d KiB; "+
+				"shorten lists of namespaces with *, and give each entry of resources only the apiGroups that it needs",
+			config.Namespace, (total+1023)>>10, rules.MaxLayoutBytes>>10)))
+	}
+	return nil
+}
+
+// layoutBytes is no less than the spec's rules.Layout takes, where each group is paired with each resource of its entry.
+func layoutBytes(spec *v1alpha1.ShardingConfigSpec) int {
+	size := layoutOverhead + int(spec.Root.Shards)*shardOverhead
+	for _, entry := range spec.Resources {
+		for _, group := range entry.APIGroups {
+			for _, resource := range entry.Resources {
+				size += resourceOverhead + len(group) + len(resource) + patternBytes(entry.SharedNamespaces)
+			}
+		}
+	}
+	if canary := spec.Root.Canary; canary != nil {
+		size += shardBytes(rules.CanaryShard, canary.Namespaces, canary.PodSelector)
+	}
+	for _, limit := range spec.Limits {
+		size += shardBytes(limit.Name, limit.Namespaces, limit.PodSelector)
+	}
+	return size
+}
+
+func shardBytes(name string, namespaces []v1alpha1.NamespacePattern, pods *metav1.LabelSelector) int {
+	return shardOverhead + len(name) + patternBytes(namespaces) + len(metav1.FormatLabelSelector(pods))
+}
+
+func patternBytes(patterns []v1alpha1.NamespacePattern) (size int) {
+	for _, pattern := range patterns {
+		size += patternOverhead + len(pattern)
+	}
+	return size
+}
