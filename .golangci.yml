@@ -4,10 +4,7 @@ run:
   timeout: 20m
 linters:
   default: standard
-  enable: [copyloopvar, durationcheck, errorlint, gocheckcompilerdirectives, nolintlint, unconvert, usestdlibvars, wastedassign]
-  settings:
-    nolintlint:
-      allow-unused: true # whether a directive counts as used depends on the lint cache
+  enable: [copyloopvar, durationcheck, errorlint, gocheckcompilerdirectives, unconvert, usestdlibvars, wastedassign]
 formatters:
   enable: [gofmt]
 issues:

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"bytes"
+	"encoding/json"
 	"flag"
 	"fmt"
 	"math"
@@ -224,6 +225,9 @@ func BenchmarkScalePodStart(b *testing.B) {
 			l.Create(pod)
 			started := l.ask(l.AwaitPods(l.namespace, "app="+mode, 1)[0], "/stats").Started
 			seconds[mode] = append(seconds[mode], started.Sub(created).Seconds())
+			if mode != "unmeshed" {
+				seconds["rules"] = append(seconds["rules"], l.waitForRules(pod.Name).Seconds())
+			}
 			l.DeletePod(l.namespace, pod.Name)
 			l.AwaitPods(l.namespace, "app="+mode, 0)
 		}
@@ -232,4 +236,25 @@ func BenchmarkScalePodStart(b *testing.B) {
 	b.ReportMetric(plain, "unmeshed-s")
 	b.ReportMetric(scaleQuantile(seconds["iptables"], 0.5)-plain, "iptables-added-s")
 	b.ReportMetric(scaleQuantile(seconds["env"], 0.5)-plain, "env-added-s")
+	b.ReportMetric(scaleQuantile(seconds["rules"], 0.5), "of-which-waiting-for-rules-s")
+}
+
+// waitForRules is the time from a sidecar's first line of log until it let the operator start.
+func (l *loadBench) waitForRules(pod string) time.Duration {
+	var first time.Time
+	for text := range strings.Lines(l.Logs(l.namespace, pod, podspec.ProxyContainer)) {
+		var line struct {
+			Time    time.Time `json:"ts"`
+			Message string    `json:"msg"`
+		}
+		require.NoError(l.b, json.Unmarshal([]byte(text), &line), text)
+		if first.IsZero() {
+			first = line.Time
+		}
+		if line.Message == "The operator may start" {
+			return line.Time.Sub(first)
+		}
+	}
+	l.b.Fatalf("the sidecar of %s has not logged that its operator may start", pod)
+	return 0
 }

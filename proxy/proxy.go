@@ -79,7 +79,7 @@ func assemble(opts Options) (*Proxy, error) {
 	}
 	p.traffic, err = newTraffic(trafficEnv{
 		Log: opts.Log, Namespace: opts.Pod.PodNamespace, Pod: opts.Pod.PodName, PodUID: types.UID(opts.Pod.PodUID), Runtime: opts.Pod,
-		Client: client, Upstream: p.upstream.Transport(), CA: opts.Trust.CA, Trust: opts.Trust,
+		Client: client, CA: opts.Trust.CA, Trust: opts.Trust,
 		Registry: p.registry, EgressAddr: opts.EgressAddr, Changed: p.state.Notify,
 	})
 	if err != nil {

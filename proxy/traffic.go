@@ -11,10 +11,15 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/zap"
 	"golang.org/x/net/http/httpproxy"
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
 
+	"ctrlmesh.dev/ctrlmesh/certs"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/egress"
@@ -29,6 +34,23 @@ const (
 	// depend on it too. The metrics have every rule.
 	maxCounted, maxTripped = 1000, 16
 )
+
+// trafficEnv is what the fault, limit and egress stages get from the rest of the proxy.
+type trafficEnv struct {
+	Log            *zap.Logger
+	Namespace, Pod string
+	PodUID         types.UID
+	Runtime        podspec.Runtime
+	// Client acts as the pod's service account, goes straight to the apiserver, and has no rate limit.
+	Client   dynamic.Interface
+	CA       *certs.CA
+	Trust    certs.Trust
+	Registry prometheus.Registerer
+	// EgressAddr is where to listen for outbound calls, or "" if the pod has no egress.
+	EgressAddr string
+	// Changed asks for a new acknowledgement. It never blocks.
+	Changed func()
+}
 
 // traffic holds the stages that breakers and faults configure.
 type traffic struct {

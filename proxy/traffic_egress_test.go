@@ -194,7 +194,7 @@ func TestEgressStreamsAndFaults(t *testing.T) {
 		}
 		assert.True(t, err != nil || resp.StatusCode == http.StatusBadGateway, "a broken response must not look whole")
 
-		socket, _, err := websocket.Dial(t.Context(), origin+"/socket", &websocket.DialOptions{HTTPClient: o.web}) //nolint:bodyclose // Dial owns it.
+		socket, _, err := websocket.Dial(t.Context(), origin+"/socket", &websocket.DialOptions{HTTPClient: o.web})
 		require.NoError(t, err)
 		_, message, err := socket.Read(t.Context())
 		require.NoError(t, err)

@@ -91,7 +91,7 @@ func TestLostReplyStillWrites(t *testing.T) {
 	for _, r := range []*http.Request{
 		p.request(http.MethodPost, p.secretsPath(), `{"metadata":{"name":"over-h1"}}`), p.request(http.MethodGet, p.secretsPath()+"?watch=1", ""),
 	} {
-		_, err = p.http1().Do(r) //nolint:bodyclose // There is no response.
+		_, err = p.http1().Do(r)
 		require.ErrorContains(t, err, "EOF")
 	}
 	assert.Equal(t, 2, p.countSecrets())

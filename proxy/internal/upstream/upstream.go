@@ -41,9 +41,6 @@ func New(opts Options, log *zap.Logger) *Client {
 	return c
 }
 
-// Transport reaches the apiserver and adds no credentials.
-func (c *Client) Transport() http.RoundTripper { return c.transport }
-
 // Close drops the idle connections.
 func (c *Client) Close() { c.transport.CloseIdleConnections() }
 
