@@ -129,11 +129,16 @@ func BenchmarkSmallRequest(b *testing.B) {
 				return err
 			}
 			interleave(b, 100, len(clients), run)
+			pair := interleave(b, *rounds, 2, run)
+			reportRatio(b, 50, pair[0], pair[1])
+
+			// A third side leaves each of the others with colder caches.
 			ours, theirs := sidecar.cpu(), plain.cpu()
 			times := interleave(b, *rounds, len(clients), run)
 			ours, theirs = sidecar.cpu()-ours, plain.cpu()-theirs
-			reportRatio(b, 50, times[0], times[1])
-			b.ReportMetric(float64(times[2][*rounds/2])/float64(times[0][*rounds/2]), "p50-plain-proxy-ratio")
+			for side, name := range map[int]string{1: "sidecar", 2: "plain-proxy"} {
+				b.ReportMetric(float64(times[side][*rounds/2])/float64(times[0][*rounds/2]), "p50-of-three-"+name+"-ratio")
+			}
 			b.ReportMetric(float64(ours.Microseconds())/float64(*rounds), "cpu-µs/request")
 			b.ReportMetric(float64(ours)/float64(theirs), "cpu-ratio")
 		})
