@@ -14,7 +14,7 @@ import (
 func (c *Client) OwnClient(tokenFile, userAgent string) (dynamic.Interface, error) {
 	return dynamic.NewForConfig(&rest.Config{
 		Host:      "https://" + c.address,
-		Transport: withToken{tokenFile, c.transport},
+		Transport: withToken{tokenFile, c.transport.others},
 		UserAgent: userAgent,
 		QPS:       -1,
 	})

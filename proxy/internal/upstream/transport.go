@@ -12,7 +12,12 @@ import (
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/quick"
 )
 
-const connectTimeout = 10 * time.Second
+const (
+	connectTimeout = 10 * time.Second
+	// idleTimeout is less than the apiserver's 90 s: closing first avoids a race with it.
+	idleTimeout = time.Minute
+	maxIdle     = 64
+)
 
 // Options say how to reach the apiserver.
 type Options struct {
@@ -29,21 +34,32 @@ type unreachable struct{ error }
 
 func (u unreachable) Unwrap() error { return u.error }
 
-// newTransport speaks HTTP/1.1 only. On one hop that is cheaper than HTTP/2, it carries SPDY and WebSocket
+// transport speaks HTTP/1.1 only. On one hop that is cheaper than HTTP/2, it carries SPDY and WebSocket
 // upgrades, and a watch whose reader stalls is held back by TCP rather than buffered here.
-func newTransport(opts Options) *http.Transport {
-	return &http.Transport{
-		DialTLSContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			conn, err := connect(ctx, opts)
-			if err != nil {
-				return nil, unreachable{err}
-			}
-			return conn, nil
-		},
-		DisableCompression:  true,
-		MaxIdleConnsPerHost: 64,
-		IdleConnTimeout:     time.Minute, // The apiserver's is 90 s; closing first avoids a race with it.
+type transport struct {
+	reads  reads
+	others *http.Transport
+}
+
+func newTransport(opts Options) *transport {
+	dial := func(ctx context.Context) (net.Conn, error) {
+		conn, err := connect(ctx, opts)
+		if err != nil {
+			return nil, unreachable{err}
+		}
+		return conn, nil
 	}
+	return &transport{reads: reads{connect: dial}, others: &http.Transport{
+		DialTLSContext:      func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) },
+		DisableCompression:  true,
+		MaxIdleConnsPerHost: maxIdle,
+		IdleConnTimeout:     idleTimeout,
+	}}
+}
+
+func (t *transport) closeIdle() {
+	t.reads.closeIdle()
+	t.others.CloseIdleConnections()
 }
 
 func connect(ctx context.Context, opts Options) (net.Conn, error) {

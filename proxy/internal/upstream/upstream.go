@@ -20,7 +20,7 @@ import (
 // Client is the last handler of the chain. Stages that edit a response use its parts instead.
 type Client struct {
 	address   string
-	transport *http.Transport
+	transport *transport
 	streams   *httputil.ReverseProxy
 	log       *zap.Logger
 }
@@ -33,7 +33,7 @@ func New(opts Options, log *zap.Logger) *Client {
 			r.Out.URL.Scheme, r.Out.URL.Host, r.Out.Host = "https", c.address, ""
 			r.Out.URL.RawQuery = r.In.URL.RawQuery
 		},
-		Transport:     c.transport,
+		Transport:     c.transport.others,
 		FlushInterval: -1,
 		ErrorHandler:  c.Fail,
 		ErrorLog:      zap.NewStdLog(log),
@@ -42,7 +42,7 @@ func New(opts Options, log *zap.Logger) *Client {
 }
 
 // Close drops the idle connections.
-func (c *Client) Close() { c.transport.CloseIdleConnections() }
+func (c *Client) Close() { c.transport.closeIdle() }
 
 // ServeHTTP passes a request and its answer on unchanged.
 func (c *Client) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -88,7 +88,10 @@ func (c *Client) roundTrip(r *http.Request) (*http.Response, error) {
 	if _, ok := out.Header["User-Agent"]; !ok {
 		out.Header["User-Agent"] = []string{""} // Go would send its own, which would become the field manager.
 	}
-	return c.transport.RoundTrip(&out)
+	if out.Method == http.MethodGet && out.Body == nil {
+		return c.transport.reads.RoundTrip(&out)
+	}
+	return c.transport.others.RoundTrip(&out)
 }
 
 func dropHopHeaders(h http.Header) {
