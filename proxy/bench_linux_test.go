@@ -26,7 +26,7 @@ import (
 // These benchmarks run the real binary beside its baseline, turn about, and report ratios. Use -benchtime 1x.
 
 var (
-	rounds = flag.Int("rounds", 3000, "requests or events for each side of a latency benchmark")
+	rounds = flag.Int("rounds", 3000, "requests for each side of a latency benchmark")
 	soak   = flag.Duration("soak", time.Minute, "how long BenchmarkSoak holds its watches")
 )
 
@@ -190,7 +190,8 @@ func BenchmarkWatchLatency(b *testing.B) {
 		watches = append(watches, w)
 	}
 	times := make([][]time.Duration, len(watches))
-	interleave(b, *rounds, len(watches), func(side int) error {
+	// A p99 needs more samples than a median does.
+	interleave(b, 5**rounds, len(watches), func(side int) error {
 		start, written := time.Now(), make(chan error)
 		go func() { written <- m.touch(m.admin, names[side]) }()
 		event := <-watches[side].ResultChan()
@@ -222,7 +223,7 @@ func (m *mesh) follow(client kubernetes.Interface, name string, n int) *atomic.I
 }
 
 func BenchmarkPeakMemory(b *testing.B) {
-	m, name, filled := newMesh(b), nameIn(0, "watched"), 0
+	m, name, filled, first := newMesh(b), nameIn(0, "watched"), 0, 0.0
 	require.NoError(b, m.addConfigMap(name, settings(0, 1000)))
 	for _, size := range []int{20, 200} {
 		b.Run(fmt.Sprint(size, "MB"), func(b *testing.B) {
@@ -237,7 +238,13 @@ func BenchmarkPeakMemory(b *testing.B) {
 				require.NoError(b, err)
 			}
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(sidecar.memory("VmHWM"), "peak-RSS-MiB")
+			peak := sidecar.memory("VmHWM")
+			b.ReportMetric(peak, "peak-RSS-MiB")
+			if size == 20 {
+				first = peak
+			} else if first > 0 {
+				b.ReportMetric(peak/first, "ratio-to-20MB")
+			}
 			b.ReportMetric(sidecar.memory("RssAnon"), "of-which-private-MiB")
 		})
 	}

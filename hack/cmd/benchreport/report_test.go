@@ -13,18 +13,20 @@ func TestReportShowsTheWorstResultAndWhetherItMeetsTheTarget(t *testing.T) {
     some_test.go:1: a log line
 BenchmarkNoMatch/a-2   100   7000 ns/op
 BenchmarkNoMatch/b-2   100   300 ns/op
-BenchmarkScaleThroughput-2   1   40 sharded-reconciles/s   3.9 ratio
+BenchmarkScaleThroughput-2   1   10 unsharded-reconciles/s   3.9 ratio
+BenchmarkScalePodStart-2   1   1.5 env-added-s
 `))
 	require.NoError(t, err)
-	require.Contains(t, table(results), "| ≤ 5000 ns | 7000 ns | **no** |")
-	require.Contains(t, table(results), "| ≥ 3.6× | 3.9× | yes |")
+	require.Contains(t, table(results), "|  | 7 µs | ≤ 5 µs: **missed** |")
+	require.Contains(t, table(results), "| unsharded: 10 | 3.9× | ≥ 3.6× |")
+	require.Contains(t, table(results), "| unmeshed | 1.5 s |  |")
 	require.Contains(t, table(results), "were not measured")
 
 	var drawn struct {
 		Rects []struct{} `xml:"rect"`
 	}
 	require.NoError(t, xml.Unmarshal([]byte(chart(results)), &drawn))
-	require.Len(t, drawn.Rects, 3, "the background and two bars")
+	require.Len(t, drawn.Rects, 3, "the background, and a bar for each target")
 
 	_, err = read(strings.NewReader("FAIL\n"))
 	require.Error(t, err)

@@ -24,7 +24,7 @@ func BenchmarkPlan(b *testing.B) {
 					ledger, err = Make(w.snapshot(), w.now).Ledger.Encode()
 					require.NoError(b, err)
 				}
-				b.ReportMetric(float64(len(ledger)), "ledger-bytes")
+				b.ReportMetric(float64(len(ledger))/1024, "ledger-KiB")
 			})
 			w.config.Spec.Root.Shards--
 		}
