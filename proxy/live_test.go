@@ -108,6 +108,19 @@ func TestOnlyARestartedProxyHasAFloor(t *testing.T) {
 	assert.Contains(t, firstEvent(t, p.open(http.MethodGet, path, "")), expired)
 }
 
+func TestAResourceUnshardedWhileTheProxyWasDownIsListedAgain(t *testing.T) {
+	t.Parallel()
+	m := newMesh(t)
+	m.addSecret(nameIn(1, "a-theirs"))
+	before := m.addSecret(nameIn(0, "b-mine")).ResourceVersion
+	m.addSecret(nameIn(0, "c-mine"))
+	p := m.startPod(m.granted(layoutOf(2, noLock, secretsByName), "0"))
+	p.stop()
+	p.assign(m.granted(layoutOf(2, noLock, rules.Resource{Resource: "services"}), "0"))
+	p.start()
+	assert.Contains(t, firstEvent(t, p.open(http.MethodGet, m.secretsPath()+"?watch=1&resourceVersion="+before, "")), expired)
+}
+
 func TestLeaderOfANewShardWaitsForItsFirstView(t *testing.T) {
 	t.Parallel()
 	m := newMesh(t)

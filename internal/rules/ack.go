@@ -29,6 +29,9 @@ type Ack struct {
 	Config string `json:"config,omitempty"`
 	// Unsharded says that the proxy passes everything, which such a manager needs to know too.
 	Unsharded bool `json:"unsharded,omitempty"`
+	// Viewed lists the resources, as "deployments.apps", that any of the pod's views has sharded. It tells the pod's next
+	// proxy which of the operator's caches may be partial, even of a resource that is no longer sharded by then.
+	Viewed []string `json:"viewed,omitempty"`
 	// LeadingSince is set while the operator holds its shard's lock: from its successful write of a record with a holder
 	// until it releases the lock, reads another holder, or lets the record's duration pass without renewing.
 	LeadingSince time.Time `json:"leadingSince,omitzero"`

@@ -3,6 +3,9 @@ package state
 import (
 	"context"
 	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
@@ -10,10 +13,8 @@ import (
 
 var errViewChanged = fmt.Errorf("%w: this pod's shard has changed, so it must list again", request.ErrExpired)
 
-type groupResource struct{ group, resource string }
-
 // theLock stands for the operator's lock among the resources.
-var theLock = groupResource{}
+var theLock = schema.GroupResource{}
 
 // A floor is a resourceVersion above all that earlier views delivered. A client that resumes from below it has a
 // cache of another view.
@@ -27,19 +28,36 @@ type floor struct {
 type reads struct {
 	open map[*Read]struct{}
 	// affected holds each resource that any view has sharded. Others need no floor, and may be in another etcd.
-	affected map[groupResource]bool
+	affected map[schema.GroupResource]bool
 	floor    *floor
 	pending  []*floor
 }
 
 func newReads() reads {
-	return reads{open: map[*Read]struct{}{}, affected: map[groupResource]bool{theLock: true}}
+	return reads{open: map[*Read]struct{}{}, affected: map[schema.GroupResource]bool{theLock: true}}
+}
+
+// viewed is rules.Ack.Viewed.
+func (r *reads) viewed() (names []string) {
+	for resource := range r.affected {
+		if resource != theLock {
+			names = append(names, resource.String())
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+func (r *reads) resume(viewed []string) {
+	for _, name := range viewed {
+		r.affected[schema.ParseGroupResource(name)] = true
+	}
 }
 
 // changeView ends the old view's responses, and holds new ones back until the floor is known.
 func (r *reads) changeView(layout *rules.Layout, first bool) {
 	for _, resource := range layout.Resources {
-		r.affected[groupResource{resource.Group, resource.Resource}] = true
+		r.affected[schema.GroupResource{Group: resource.Group, Resource: resource.Resource}] = true
 	}
 	for read := range r.open {
 		if r.affected[read.resource] {
@@ -89,13 +107,13 @@ type Read struct {
 	Floor uint64
 
 	state    *State
-	resource groupResource
+	resource schema.GroupResource
 	cancel   context.CancelCauseFunc
 }
 
 // BeginRead binds a list or watch to the view in force. It returns early if the context ends.
 func (s *State) BeginRead(ctx context.Context, info *request.Info) *Read {
-	read := &Read{state: s, resource: groupResource{info.APIGroup, info.Resource}}
+	read := &Read{state: s, resource: schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}}
 	if info.Lock {
 		read.resource = theLock
 	}

@@ -96,6 +96,7 @@ func (s *State) Resume(ack rules.Ack) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.previous = previousRun{Ack: ack}
+	s.reads.resume(ack.Viewed)
 	if !ack.Stopped {
 		s.previous.quietAt = s.now().Add(rules.WriteTimeout)
 	}
@@ -174,7 +175,7 @@ func (s *State) Report() Report {
 	defer s.mu.Unlock()
 	now := s.now()
 	report := Report{Servable: s.servable, Stored: s.reads.settler(s.previous.Config != ""), Ack: rules.Ack{
-		Epoch: s.epoch, Config: s.config, Unsharded: s.servable && s.snapshot.Access == nil,
+		Epoch: s.epoch, Config: s.config, Unsharded: s.servable && s.snapshot.Access == nil, Viewed: s.reads.viewed(),
 		UnlistedLocks: slices.Clone(s.unlistedLocks), UnlistedWrites: slices.Clone(s.unlistedWrites),
 	}}
 	if !s.applied {
