@@ -19,6 +19,7 @@ const big = "Plan/shards=64/pods=500/"
 var rows = []row{
 	{"Small GET, p50", figure{"SmallRequest/GET", "p50-ratio", "×"}, 1.15, false, "direct", figure{"SmallRequest/GET", "p50-direct-µs", " µs"}},
 	{"Small PATCH, p50", figure{"SmallRequest/PATCH", "p50-ratio", "×"}, 1.15, false, "direct", figure{"SmallRequest/PATCH", "p50-direct-µs", " µs"}},
+	{"Small GET, p50, taking turns with two others", figure{"SmallRequest/GET", "p50-of-three-sidecar-ratio", "×"}, 0, false, "a plain ReverseProxy", figure{"SmallRequest/GET", "p50-of-three-plain-proxy-ratio", "×"}},
 	{"Proxy CPU per small request", figure{"SmallRequest/", "cpu-ratio", "×"}, 0.8, false, "a plain ReverseProxy", figure{}},
 	{"20 MB list, JSON", figure{"List/json", "p50-ratio", "×"}, 0.8, false, "direct", figure{"List/json", "p50-direct-µs", " µs"}},
 	{"20 MB list, protobuf", figure{"List/proto", "p50-ratio", "×"}, 0.8, false, "direct", figure{"List/proto", "p50-direct-µs", " µs"}},
@@ -49,6 +50,7 @@ var rows = []row{
 	{"Objects written by resharding", figure{"Handover/", "objects-written", ""}, 0, false, "", figure{}},
 	{"Rollout: leader changes", figure{"Rollout/paced", "leader-changes", ""}, 3, false, "unmeshed", figure{"Rollout/unmeshed", "leader-changes", ""}},
 	{"Rollout: longest without a leader", figure{"Rollout/paced", "s-longest-leaderless", " s"}, 5, false, "unmeshed", figure{"Rollout/unmeshed", "s-longest-leaderless", " s"}},
+	{"The same, sharded but not paced", figure{"Rollout/sharded", "s-longest-leaderless", " s"}, 0, false, "", figure{}},
 	{"Rule change in force everywhere", figure{"RuleChange", "max-ms", " ms"}, 1000, false, "", figure{}},
 
 	{"64 shards, 500 pods: one plan", figure{big, "ns/op", " ns"}, 0, false, "3 shards, 9 pods", figure{"Plan/shards=3/", "ns/op", " ns"}},
