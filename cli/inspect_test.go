@@ -10,16 +10,17 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
-func (f *fixture) acknowledge(pod *corev1.Pod, ack rules.Ack) {
+func (f *fixture) acknowledge(pod *corev1.Pod, ack ledger.Ack) {
 	f.create(pod)
 	encoded, err := ack.Encode()
 	require.NoError(f, err)
-	lease := &coordinationv1.Lease{ObjectMeta: f.meta(rules.AckLeaseName(string(pod.UID)))}
-	lease.Labels, lease.Annotations = map[string]string{podspec.ManagedLabel: "ack"}, map[string]string{rules.AckAnnotation: encoded}
+	lease := &coordinationv1.Lease{ObjectMeta: f.meta(ledger.AckLeaseName(string(pod.UID)))}
+	lease.Labels, lease.Annotations = map[string]string{podspec.ManagedLabel: "ack"}, map[string]string{ledger.AckAnnotation: encoded}
 	f.create(lease)
 }
 
@@ -28,8 +29,8 @@ func TestStatus(t *testing.T) {
 	assert.Contains(t, f.run("status").errOut, "Nothing is meshed in the namespace")
 	config, breaker := f.config("widget"), f.breaker("widget")
 	f.create(config, breaker, f.breaker("unrelated"), f.meshedPod("new", "widget", ""))
-	f.acknowledge(f.meshedPod("a", "widget", "0"), rules.Ack{Config: "widget", Version: "v1", LeadingSince: time.Now()})
-	f.acknowledge(f.meshedPod("b", "widget", "0"), rules.Ack{Config: "widget", Version: "v2", Problem: "bad\x1b[2J\trules"})
+	f.acknowledge(f.meshedPod("a", "widget", "0"), ledger.Ack{Config: "widget", Version: "v1", LeadingSince: time.Now()})
+	f.acknowledge(f.meshedPod("b", "widget", "0"), ledger.Ack{Config: "widget", Version: "v2", Problem: "bad\x1b[2J\trules"})
 	f.setStatus(breaker, `{"state":"Open","enforcing":"2/3","rules":[{"name":"all","state":"Open","refused":7}]}`)
 	f.setStatus(config, `{"observedGeneration":1,"served":"1/2","unlistedWrites":["secrets"],
 		"shards":[{"name":"0","slots":128,"pods":["a","b"],"leader":"a","revision":"r1"},{"name":"1","slots":128}],
@@ -58,21 +59,21 @@ func TestOwner(t *testing.T) {
 	f.create(config)
 	assert.Contains(t, f.ok(f.run("owner", "team")), "has not dealt its shards yet")
 
-	team, job := uint8(rules.Slot("team")), uint8(rules.Slot("job"))
-	layout := &rules.Layout{
-		Resources: []rules.Resource{
+	team, job := uint8(ownership.Slot("team")), uint8(ownership.Slot("job"))
+	layout := &ownership.Layout{
+		Resources: []ownership.Resource{
 			{Resource: "configmaps"}, {Resource: "namespaces"}, {Resource: "secrets", Shared: []string{"team"}},
 			{Group: "batch", Resource: "jobs", ByName: true}, {Resource: "nodes"}, {Resource: "jobs"},
 		},
-		Shards: []rules.Shard{{Name: "big", Namespaces: []string{"acme-*"}}, {Name: "0", Slots: []uint8{job}}, {Name: "1", Slots: []uint8{team}}},
+		Shards: []ownership.Shard{{Name: "big", Namespaces: []string{"acme-*"}}, {Name: "0", Slots: []uint8{job}}, {Name: "1", Slots: []uint8{team}}},
 	}
-	next := &rules.Layout{Resources: layout.Resources, Shards: []rules.Shard{layout.Shards[0], layout.Shards[1], {Name: "2", Slots: []uint8{team}}}}
-	document, err := (&rules.Rules{
-		Layouts: map[string]*rules.Layout{"now": layout, "next": next},
-		Configs: map[string]*rules.Config{"widget": {Layout: "now", Next: "next"}},
+	next := &ownership.Layout{Resources: layout.Resources, Shards: []ownership.Shard{layout.Shards[0], layout.Shards[1], {Name: "2", Slots: []uint8{team}}}}
+	document, err := (&ledger.Ledger{
+		Layouts: map[string]*ownership.Layout{"now": layout, "next": next},
+		Configs: map[string]*ledger.Config{"widget": {Layout: "now", Next: "next"}},
 	}).Encode()
 	require.NoError(t, err)
-	f.create(&corev1.ConfigMap{ObjectMeta: f.meta(rules.ConfigMapName), Data: map[string]string{rules.ConfigMapKey: document}})
+	f.create(&corev1.ConfigMap{ObjectMeta: f.meta(ledger.ConfigMapName), Data: map[string]string{ledger.ConfigMapKey: document}})
 	f.setStatus(config, `{"shards":[{"name":"0","leader":"zero"},{"name":"1","leader":"one"}]}`)
 
 	text := f.ok(f.global("owner", "team"))
@@ -99,7 +100,7 @@ func TestCheckWorkload(t *testing.T) {
 	unfit.Spec.Template.Spec.HostNetwork = true
 	unfit.Spec.Template.Spec.Containers[0].Args = []string{"--kubeconfig=/etc/config"}
 	f.create(unfit)
-	f.acknowledge(f.meshedPod("unfit-1", "unfit", ""), rules.Ack{Problem: "a client rejects the certificate"})
+	f.acknowledge(f.meshedPod("unfit-1", "unfit", ""), ledger.Ack{Problem: "a client rejects the certificate"})
 	r := f.run("check", "unfit")
 	f.fails(r, "4 of")
 	for _, want := range []string{"sideways", "switch hostNetwork off", "names a kubeconfig", "unfit-1: a client rejects", `ShardingConfig "absent"`} {

@@ -17,8 +17,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/manifests"
 )
 
@@ -57,12 +58,12 @@ func TestInstallAndUninstall(t *testing.T) {
 		Selector: new(app("set")), Template: template("set"), UpdateStrategy: appsv1.StatefulSetUpdateStrategy{Type: appsv1.OnDeleteStatefulSetStrategyType},
 	}}
 	set.Spec.Template.Labels[podspec.Inject] = "True"
-	ledger, lock := &corev1.ConfigMap{ObjectMeta: f.meta(rules.ConfigMapName)}, &coordinationv1.Lease{ObjectMeta: f.meta(rules.ShardLockName("widget", "1"))}
+	stored, lock := &corev1.ConfigMap{ObjectMeta: f.meta(ledger.ConfigMapName)}, &coordinationv1.Lease{ObjectMeta: f.meta(ledger.ShardLockName("widget", "1"))}
 	role, secret := &rbacv1.Role{ObjectMeta: f.meta("granted")}, &corev1.Secret{ObjectMeta: f.meta("sharded")}
-	ledger.Labels, role.Labels = map[string]string{podspec.ManagedLabel: "rules"}, map[string]string{podspec.ManagedLabel: "access"}
-	secret.Labels = map[string]string{rules.NamespaceSlotLabel: "1", rules.NameSlotLabel: "2", "own": "kept"}
-	clusterScoped := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "cluster-scoped", Labels: map[string]string{rules.NameSlotLabel: "3"}}}
-	f.create(config, breaker, enrolled, pinned, set, ledger, lock, role, secret, clusterScoped)
+	stored.Labels, role.Labels = map[string]string{podspec.ManagedLabel: "rules"}, map[string]string{podspec.ManagedLabel: "access"}
+	secret.Labels = map[string]string{ownership.NamespaceSlotLabel: "1", ownership.NameSlotLabel: "2", "own": "kept"}
+	clusterScoped := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "cluster-scoped", Labels: map[string]string{ownership.NameSlotLabel: "3"}}}
+	f.create(config, breaker, enrolled, pinned, set, stored, lock, role, secret, clusterScoped)
 	member, bare := f.meshedPod("set-0", "set", "0"), f.meshedPod("bare", "bare", "")
 	member.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(set, appsv1.SchemeGroupVersion.WithKind("StatefulSet"))}
 	f.create(member, bare)
@@ -100,7 +101,7 @@ func TestInstallAndUninstall(t *testing.T) {
 	assert.Contains(t, text, "let them finish: "+f.namespace+"/bare")
 	assert.False(t, f.gone(bare))
 	for _, object := range []client.Object{
-		manager, backfill, ledger, lock, role, member,
+		manager, backfill, stored, lock, role, member,
 		&admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "ctrlmesh-slots"}},
 		&admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "ctrlmesh-validate"}},
 	} {

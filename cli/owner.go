@@ -15,15 +15,16 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
 type ownerReport struct {
-	Owners []ownership `json:"owners"`
+	Owners []ownerRow `json:"owners"`
 }
 
-// ownership is the answer for those of a config's resources that share it.
-type ownership struct {
+// ownerRow is the answer for those of a config's resources that share it.
+type ownerRow struct {
 	Config    string   `json:"shardingConfig"`
 	Resources []string `json:"resources"`
 	// Shard is empty where no one shard owns the objects. Why then says so.
@@ -75,39 +76,40 @@ func (a *app) ownerCommand() *cobra.Command {
 	}
 }
 
-func (c *cluster) ledger(ctx context.Context, namespace string) (*rules.Rules, error) {
-	var ledger corev1.ConfigMap
-	if err := c.Get(ctx, client.ObjectKey{Namespace: namespace, Name: rules.ConfigMapName}, &ledger); err != nil {
-		return &rules.Rules{}, client.IgnoreNotFound(err)
+func (c *cluster) ledger(ctx context.Context, namespace string) (*ledger.Ledger, error) {
+	var stored corev1.ConfigMap
+	if err := c.Get(ctx, client.ObjectKey{Namespace: namespace, Name: ledger.ConfigMapName}, &stored); err != nil {
+		return &ledger.Ledger{}, client.IgnoreNotFound(err)
 	}
-	return rules.Decode(ledger.Data[rules.ConfigMapKey])
+	return ledger.Decode(stored.Data[ledger.ConfigMapKey])
 }
 
 // owners answers from the layout in force, which may be older than the config's spec.
-func (c *cluster) owners(ctx context.Context, config *v1alpha1.ShardingConfig, namespace, name string) ([]ownership, error) {
-	ledger, err := c.ledger(ctx, config.Namespace)
+func (c *cluster) owners(ctx context.Context, config *v1alpha1.ShardingConfig, namespace, name string) ([]ownerRow, error) {
+	stored, err := c.ledger(ctx, config.Namespace)
 	if err != nil {
 		return nil, err
 	}
-	record := ledger.Configs[config.Name]
+	record := stored.Configs[config.Name]
 	if record == nil {
-		return []ownership{{Config: identify(config).String(), Resources: []string{}, Why: "the manager has not dealt its shards yet"}}, nil
+		return []ownerRow{{Config: identify(config).String(), Resources: []string{}, Why: "the manager has not dealt its shards yet"}}, nil
 	}
-	layout, next := ledger.Layouts[record.Layout], ledger.Layouts[record.Next]
-	var owners []ownership
+	layout, next := stored.Layouts[record.Layout], stored.Layouts[record.Next]
+	var owners []ownerRow
 	for i := range layout.Resources {
 		resource := &layout.Resources[i]
-		inNamespace, inName, ok, err := c.locate(resource, namespace, name)
+		object, ok, err := c.locate(resource, namespace, name)
 		if err != nil {
 			return nil, err
 		}
 		if !ok {
 			continue
 		}
-		o := ownership{Config: identify(config).String()}
-		o.Shard, o.Why = explain(layout, resource, inNamespace, inName)
-		if next != nil && next.Resource(resource.Group, resource.Resource) != nil {
-			if shard, _ := explain(next, next.Resource(resource.Group, resource.Resource), inNamespace, inName); shard != o.Shard {
+		o := ownerRow{Config: identify(config).String()}
+		decision := layout.Owner(resource, object)
+		o.Shard, o.Why = decision.Shard, decision.Why()
+		if next != nil && next.Resource(resource.GroupResource()) != nil {
+			if shard := next.Owner(next.Resource(resource.GroupResource()), object).Shard; shard != o.Shard {
 				o.Next = shard
 			}
 		}
@@ -116,64 +118,34 @@ func (c *cluster) owners(ctx context.Context, config *v1alpha1.ShardingConfig, n
 				o.Leader = shard.Leader
 			}
 		}
-		same := slices.IndexFunc(owners, func(other ownership) bool {
+		same := slices.IndexFunc(owners, func(other ownerRow) bool {
 			return other.Shard == o.Shard && other.Why == o.Why && other.Next == o.Next
 		})
 		if same < 0 {
 			same, owners = len(owners), append(owners, o)
 		}
-		owners[same].Resources = append(owners[same].Resources, schema.GroupResource{Group: resource.Group, Resource: resource.Resource}.String())
+		owners[same].Resources = append(owners[same].Resources, resource.GroupResource().String())
 	}
 	return owners, nil
 }
 
 // locate returns the object of a resource that the user asks about, if it can have one.
-func (c *cluster) locate(resource *rules.Resource, namespace, name string) (inNamespace, inName string, ok bool, err error) {
-	if resource.Group == "" && resource.Resource == "namespaces" && namespace != "" {
-		return "", namespace, true, nil
+func (c *cluster) locate(resource *ownership.Resource, namespace, name string) (object ownership.Object, ok bool, err error) {
+	if resource.IsNamespaces() && namespace != "" {
+		return ownership.Object{Name: namespace}, true, nil
 	}
 	kinds, err := c.RESTMapper().KindsFor(schema.GroupVersionResource{Group: resource.Group, Resource: resource.Resource})
 	// To the mapper, the core group's empty name means any group.
 	i := slices.IndexFunc(kinds, func(kind schema.GroupVersionKind) bool { return kind.Group == resource.Group })
 	if err != nil && !meta.IsNoMatchError(err) {
-		return "", "", false, err
+		return object, false, err
 	}
 	if i < 0 {
-		return "", "", false, nil
+		return object, false, nil
 	}
 	mapping, err := c.RESTMapper().RESTMapping(kinds[i].GroupKind(), kinds[i].Version)
 	if err != nil {
-		return "", "", false, err
+		return object, false, err
 	}
-	return namespace, name, (mapping.Scope.Name() == meta.RESTScopeNameNamespace) == (namespace != ""), nil
-}
-
-// explain gives the reason beside Layout.Owner's answer.
-func explain(layout *rules.Layout, resource *rules.Resource, namespace, name string) (shard, why string) {
-	matches := func(patterns []string, text string) int {
-		return slices.IndexFunc(patterns, func(pattern string) bool { return text != "" && rules.MatchGlob(pattern, text) })
-	}
-	shard = layout.Owner(resource, namespace, name)
-	switch {
-	case matches(resource.Shared, namespace) >= 0:
-		return "", "a shared namespace: every shard reads and writes"
-	case resource.Write == rules.WriteAny:
-		return "", "write: Any lets every shard write"
-	case resource.Write == rules.WritePrimary:
-		return shard, "write: Primary"
-	}
-	claimed := namespace
-	if resource.Group == "" && resource.Resource == "namespaces" {
-		claimed = name
-	}
-	if s := layout.Shard(shard); s != nil && matches(s.Namespaces, claimed) >= 0 {
-		return shard, "listed as " + s.Namespaces[matches(s.Namespaces, claimed)]
-	}
-	switch {
-	case namespace != "" && !resource.ByName:
-		return shard, fmt.Sprintf("slot %d, by namespace", rules.Slot(namespace))
-	case name == "":
-		return "", "sharded by name: give the object's NAME too"
-	}
-	return shard, fmt.Sprintf("slot %d, by name", rules.Slot(name))
+	return ownership.Object{Namespace: namespace, Name: name}, (mapping.Scope.Name() == meta.RESTScopeNameNamespace) == (namespace != ""), nil
 }

@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
 const allShards = "*"
@@ -182,7 +182,7 @@ func rolloutPending(config *v1alpha1.ShardingConfig, workloads []workload) (stri
 func shardOrder(spec *v1alpha1.ShardingConfigSpec) []string {
 	var names []string
 	if spec.Root.Canary != nil {
-		names = append(names, rules.CanaryShard)
+		names = append(names, ownership.CanaryShard)
 	}
 	for i := range int(spec.Root.Shards) {
 		names = append(names, strconv.Itoa(i))

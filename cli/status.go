@@ -16,8 +16,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
 type statusReport struct {
@@ -175,7 +176,7 @@ func (c *cluster) describePods(ctx context.Context, namespace string, pods []cor
 	for i := range pods {
 		pod := &pods[i]
 		r := podReport{identity: identity{Namespace: pod.Namespace, Name: pod.Name}, Shard: pod.Labels[podspec.ShardLabel], Problem: podTrouble(pod)}
-		ack, err := rules.DecodeAck(annotations[client.ObjectKey{Namespace: pod.Namespace, Name: rules.AckLeaseName(string(pod.UID))}])
+		ack, err := ledger.DecodeAck(annotations[client.ObjectKey{Namespace: pod.Namespace, Name: ledger.AckLeaseName(string(pod.UID))}])
 		if err != nil {
 			r.Problem = cmp.Or(r.Problem, err.Error())
 		}
@@ -196,7 +197,7 @@ const (
 	roleTerminating = "terminating"
 )
 
-func role(pod *corev1.Pod, ack *rules.Ack) string {
+func role(pod *corev1.Pod, ack *ledger.Ack) string {
 	switch {
 	case pod.DeletionTimestamp != nil:
 		return roleTerminating
@@ -285,7 +286,7 @@ func (r configReport) text(p *page) {
 	}
 	p.row("SHARD", "SHARE", "NAMESPACES", "PODS", "LEADER", "REVISION")
 	for _, s := range r.Shards {
-		share := fmt.Sprintf("%.1f%%", 100*float64(s.Slots)/rules.SlotCount)
+		share := fmt.Sprintf("%.1f%%", 100*float64(s.Slots)/ownership.SlotCount)
 		p.row(s.Name, share, strings.Join(s.Namespaces, ","), strconv.Itoa(len(s.Pods)), s.Leader, s.Revision)
 	}
 	p.line("")

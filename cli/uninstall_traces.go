@@ -18,8 +18,9 @@ import (
 	"k8s.io/client-go/metadata"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
 const pageSize = 500
@@ -35,7 +36,7 @@ func (u *uninstaller) deleteShardLocks(ctx context.Context) error {
 		config := &u.sharded[i]
 		for _, shard := range shardOrder(&config.Spec) {
 			for _, kind := range []schema.GroupVersionKind{leaseKind, configMapKind} {
-				lock := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Namespace: config.Namespace, Name: rules.ShardLockName(config.Name, shard)}}
+				lock := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Namespace: config.Namespace, Name: ledger.ShardLockName(config.Name, shard)}}
 				lock.SetGroupVersionKind(kind)
 				if err := client.IgnoreNotFound(u.Delete(ctx, lock)); err != nil {
 					return fmt.Errorf("delete %s: %w", describe(lock), err)
@@ -82,7 +83,7 @@ func (u *uninstaller) stripSlotLabels(ctx context.Context) error {
 	}
 	var failures []string
 	for resource := range resources {
-		for _, label := range []string{rules.NamespaceSlotLabel, rules.NameSlotLabel} {
+		for _, label := range []string{ownership.NamespaceSlotLabel, ownership.NameSlotLabel} {
 			if err := u.strip(ctx, objects.Resource(resource), label); err != nil {
 				failures = append(failures, fmt.Sprintf("%s: %v", resource.GroupResource(), err))
 			}
@@ -97,7 +98,7 @@ func (u *uninstaller) stripSlotLabels(ctx context.Context) error {
 
 // strip goes on past an object that refuses, and returns the first refusal.
 func (u *uninstaller) strip(ctx context.Context, objects metadata.Getter, label string) (refusal error) {
-	patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:null,%q:null}}}`, rules.NamespaceSlotLabel, rules.NameSlotLabel)
+	patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:null,%q:null}}}`, ownership.NamespaceSlotLabel, ownership.NameSlotLabel)
 	for options := (metav1.ListOptions{LabelSelector: label, Limit: pageSize}); ; {
 		page, err := objects.List(ctx, options)
 		if apierrors.IsResourceExpired(err) && options.Continue != "" {

@@ -24,6 +24,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/cli"
 	"ctrlmesh.dev/ctrlmesh/e2e/internal/harness"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
@@ -99,7 +100,7 @@ func TestBreakerStopsMassDeletion(t *testing.T) {
 	opened := time.Now()
 	c.Await("every shard to renew its lock while the breaker is open", func() error {
 		for _, shard := range []string{"0", "1", "2"} {
-			lock := &coordinationv1.Lease{ObjectMeta: named(rules.ShardLockName("sweeper", shard))}
+			lock := &coordinationv1.Lease{ObjectMeta: named(ledger.ShardLockName("sweeper", shard))}
 			if err := c.Client.Get(t.Context(), client.ObjectKeyFromObject(lock), lock); err != nil {
 				return err
 			}
@@ -203,7 +204,7 @@ func BenchmarkRuleChange(b *testing.B) {
 		for done := map[string]bool{}; len(done) < pods; {
 			lease, ok := (<-acks.ResultChan()).Object.(*coordinationv1.Lease)
 			require.True(b, ok, "the watch ended")
-			if ack, _ := rules.DecodeAck(lease.Annotations); ack != nil && ack.Traffic.Sources[string(breaker.UID)].Version == want {
+			if ack, _ := ledger.DecodeAck(lease.Annotations); ack != nil && ack.Traffic.Sources[string(breaker.UID)].Version == want {
 				done[lease.Name] = true
 			}
 		}

@@ -27,9 +27,9 @@ import (
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/cli"
 	"ctrlmesh.dev/ctrlmesh/e2e/internal/harness"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/repo"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
 func cliTry(args ...string) (string, error) {
@@ -74,10 +74,10 @@ func TestCLIOperatesAShardedOperator(t *testing.T) {
 	})
 	c.Await("each Widget's slot label", func() (err error) {
 		for _, widget := range op.Widgets() {
-			want, stored := strconv.Itoa(rules.Slot(widget.Namespace)), widget.Labels[rules.NamespaceSlotLabel]
-			widget.Labels = map[string]string{rules.NamespaceSlotLabel: "999"}
+			want, stored := strconv.Itoa(ownership.Slot(widget.Namespace)), widget.Labels[ownership.NamespaceSlotLabel]
+			widget.Labels = map[string]string{ownership.NamespaceSlotLabel: "999"}
 			err = errors.Join(err, op.Client.Update(t.Context(), &widget, client.DryRunAll))
-			if admitted := widget.Labels[rules.NamespaceSlotLabel]; stored != want || admitted != want {
+			if admitted := widget.Labels[ownership.NamespaceSlotLabel]; stored != want || admitted != want {
 				err = errors.Join(err, fmt.Errorf("in %s it is %q, and %q after a wrong update", widget.Namespace, stored, admitted))
 			}
 		}
@@ -180,7 +180,7 @@ func TestUninstallLeavesOperatorsRunning(t *testing.T) {
 	op.Churn(200 * time.Millisecond)
 	op.Converge()
 	c.Await("slot labels", func() error {
-		if widget := op.Widgets()[0]; widget.Labels[rules.NamespaceSlotLabel] == "" {
+		if widget := op.Widgets()[0]; widget.Labels[ownership.NamespaceSlotLabel] == "" {
 			return errors.New("a Widget has none")
 		}
 		return nil
@@ -208,7 +208,7 @@ func TestUninstallLeavesOperatorsRunning(t *testing.T) {
 	}
 	for _, query := range [][]string{
 		{"configmaps,leases,roles,rolebindings", "-l", podspec.ManagedLabel},
-		{"deployments", "-l", rules.NamespaceSlotLabel},
+		{"deployments", "-l", ownership.NamespaceSlotLabel},
 		{"mutatingwebhookconfigurations,validatingwebhookconfigurations,clusterroles,clusterrolebindings", "-l", "app.kubernetes.io/name=ctrlmesh"},
 	} {
 		left, err := c.Kubectl(append([]string{"get", "-A", "-o", "name"}, query...)...)

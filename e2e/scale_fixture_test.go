@@ -21,7 +21,7 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/e2e/internal/harness"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
 const loadImage = "ctrlmesh.dev/loadoperator:dev"
@@ -113,7 +113,7 @@ func (l *loadBench) populate(from, to int, namespaces []string, prefix string, b
 		object := l.object(namespaces[i%len(namespaces)], fmt.Sprint(prefix, "-", i), busy)
 		if l.unlabelled == 0 || i%l.unlabelled != 0 {
 			labels := object.GetLabels()
-			labels[rules.NamespaceSlotLabel] = strconv.Itoa(rules.Slot(object.GetNamespace()))
+			labels[ownership.NamespaceSlotLabel] = strconv.Itoa(ownership.Slot(object.GetNamespace()))
 			object.SetLabels(labels)
 		}
 		group.Go(func() error { return l.Client.Create(ctx, object) })

@@ -16,8 +16,8 @@ import (
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/e2e/internal/audit"
 	"ctrlmesh.dev/ctrlmesh/e2e/internal/harness"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
 func TestShardsSplitTheWorkAndFailOver(t *testing.T) {
@@ -135,6 +135,6 @@ subjects: [{kind: ServiceAccount, name: widget-operator, namespace: %[1]s}]
 	op.RequireOneWriter(raised)
 	require.Empty(t, op.SeenDeleted())
 	for _, widget := range op.Widgets() {
-		require.NotContains(t, widget.Labels, rules.NamespaceSlotLabel)
+		require.NotContains(t, widget.Labels, ownership.NamespaceSlotLabel)
 	}
 }

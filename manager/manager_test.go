@@ -22,8 +22,8 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/internal/testenv"
 	"ctrlmesh.dev/ctrlmesh/manager"
 )
@@ -74,34 +74,34 @@ func (n namespace) createPod() *corev1.Pod {
 }
 
 // entry waits until the pod's entry is as wanted.
-func (n namespace) entry(pod *corev1.Pod, wanted func(*rules.Pod) bool) (entry *rules.Pod) {
+func (n namespace) entry(pod *corev1.Pod, wanted func(*ledger.Pod) bool) (entry *ledger.Pod) {
 	n.t.Helper()
 	n.await(func(c *assert.CollectT) {
 		var configMap corev1.ConfigMap
-		require.NoError(c, n.get(rules.ConfigMapName, &configMap))
-		ledger, err := rules.Decode(configMap.Data[rules.ConfigMapKey])
+		require.NoError(c, n.get(ledger.ConfigMapName, &configMap))
+		stored, err := ledger.Decode(configMap.Data[ledger.ConfigMapKey])
 		require.NoError(c, err)
-		entry = ledger.Pods[string(pod.UID)]
-		require.True(c, entry != nil && wanted(entry), configMap.Data[rules.ConfigMapKey])
+		entry = stored.Pods[string(pod.UID)]
+		require.True(c, entry != nil && wanted(entry), configMap.Data[ledger.ConfigMapKey])
 	})
 	return entry
 }
 
-func (n namespace) acknowledge(pod *corev1.Pod, ack rules.Ack) {
+func (n namespace) acknowledge(pod *corev1.Pod, ack ledger.Ack) {
 	n.await(func(c *assert.CollectT) {
 		var lease coordinationv1.Lease
-		require.NoError(c, n.get(rules.AckLeaseName(string(pod.UID)), &lease))
+		require.NoError(c, n.get(ledger.AckLeaseName(string(pod.UID)), &lease))
 		text, err := ack.Encode()
 		require.NoError(c, err)
-		lease.Annotations = map[string]string{rules.AckAnnotation: text}
+		lease.Annotations = map[string]string{ledger.AckAnnotation: text}
 		require.NoError(c, n.Update(n.t.Context(), &lease))
 	})
 }
 
-func (n namespace) grantedPod() (*corev1.Pod, *rules.Pod) {
+func (n namespace) grantedPod() (*corev1.Pod, *ledger.Pod) {
 	pod := n.createPod()
-	n.acknowledge(pod, rules.Ack{Epoch: n.entry(pod, func(e *rules.Pod) bool { return e.Wait && e.Config == "op" }).Epoch})
-	return pod, n.entry(pod, func(e *rules.Pod) bool { return len(e.Grant) > 0 })
+	n.acknowledge(pod, ledger.Ack{Epoch: n.entry(pod, func(e *ledger.Pod) bool { return e.Wait && e.Config == "op" }).Epoch})
+	return pod, n.entry(pod, func(e *ledger.Pod) bool { return len(e.Grant) > 0 })
 }
 
 func (n namespace) may(verb, group, resource, name string) bool {
@@ -143,11 +143,11 @@ func grantsAndCleansUp(t *testing.T, n namespace) {
 	n.await(func(c *assert.CollectT) {
 		require.NoError(c, n.get(pod.Name, pod))
 		require.Equal(c, "0", pod.Labels[podspec.ShardLabel])
-		require.True(c, n.may("watch", "", "configmaps", rules.ConfigMapName))
-		require.True(c, n.may("update", leases, "leases", rules.AckLeaseName(string(pod.UID))))
-		require.True(c, n.may("update", leases, "leases", rules.ShardLockName("op", "0")))
+		require.True(c, n.may("watch", "", "configmaps", ledger.ConfigMapName))
+		require.True(c, n.may("update", leases, "leases", ledger.AckLeaseName(string(pod.UID))))
+		require.True(c, n.may("update", leases, "leases", ledger.ShardLockName("op", "0")))
 	})
-	require.False(t, n.may("update", "", "configmaps", rules.ConfigMapName))
+	require.False(t, n.may("update", "", "configmaps", ledger.ConfigMapName))
 	require.False(t, n.may("get", "", "configmaps", "other"))
 	require.False(t, n.may("update", leases, "leases", "leader"))
 	require.False(t, n.may("create", leases, "leases", ""))
@@ -156,15 +156,15 @@ func grantsAndCleansUp(t *testing.T, n namespace) {
 	require.Contains(t, *lock.Spec.HolderIdentity, "ctrlmesh.dev/")
 
 	require.NoError(t, n.Delete(t.Context(), config))
-	revoked := n.entry(pod, func(e *rules.Pod) bool { return len(e.Grant) == 0 && e.Epoch > entry.Epoch })
+	revoked := n.entry(pod, func(e *ledger.Pod) bool { return len(e.Grant) == 0 && e.Epoch > entry.Epoch })
 	require.NoError(t, n.get("leader", &lock))
 	require.NotEmpty(t, *lock.Spec.HolderIdentity, "the lock must be held until the pod has acknowledged")
-	n.acknowledge(pod, rules.Ack{Epoch: revoked.Epoch, Config: "op", Stopped: true})
+	n.acknowledge(pod, ledger.Ack{Epoch: revoked.Epoch, Config: "op", Stopped: true})
 	require.NoError(t, n.Delete(t.Context(), pod))
 	n.await(func(c *assert.CollectT) {
 		for name, object := range map[string]client.Object{
-			"op": config, rules.ConfigMapName: &corev1.ConfigMap{}, "ctrlmesh:default": &rbacv1.Role{},
-			rules.AckLeaseName(string(pod.UID)): &coordinationv1.Lease{}, rules.ShardLockName("op", "0"): &coordinationv1.Lease{},
+			"op": config, ledger.ConfigMapName: &corev1.ConfigMap{}, "ctrlmesh:default": &rbacv1.Role{},
+			ledger.AckLeaseName(string(pod.UID)): &coordinationv1.Lease{}, ledger.ShardLockName("op", "0"): &coordinationv1.Lease{},
 		} {
 			require.True(c, apierrors.IsNotFound(n.get(name, object)), name)
 		}
@@ -193,9 +193,9 @@ func takesConfigMapLock(t *testing.T, n namespace) {
 func rebuildsLedger(t *testing.T, n namespace) {
 	n.createConfig(v1alpha1.LockLease)
 	pod, entry := n.grantedPod()
-	n.acknowledge(pod, rules.Ack{Epoch: entry.Epoch, Config: "op"})
-	require.NoError(t, n.Delete(t.Context(), &corev1.ConfigMap{ObjectMeta: n.meta(rules.ConfigMapName)}))
-	rebuilt := n.entry(pod, func(e *rules.Pod) bool { return e.Unknown })
+	n.acknowledge(pod, ledger.Ack{Epoch: entry.Epoch, Config: "op"})
+	require.NoError(t, n.Delete(t.Context(), &corev1.ConfigMap{ObjectMeta: n.meta(ledger.ConfigMapName)}))
+	rebuilt := n.entry(pod, func(e *ledger.Pod) bool { return e.Unknown })
 	require.Empty(t, rebuilt.Grant)
 	require.Greater(t, rebuilt.Epoch, entry.Epoch)
 }
@@ -226,6 +226,6 @@ func reportsFullLedger(t *testing.T, n namespace) {
 		require.Equal(c, "ManagerBlocked", ready.Reason)
 		require.Contains(c, ready.Message, "a ConfigMap holds")
 	})
-	n.entry(pod, func(e *rules.Pod) bool { return e.Epoch == entry.Epoch && len(e.Grant) > 0 })
+	n.entry(pod, func(e *ledger.Pod) bool { return e.Epoch == entry.Epoch && len(e.Grant) > 0 })
 	setResources(small, func(c *assert.CollectT, ready *metav1.Condition) { require.NotEqual(c, "ManagerBlocked", ready.Reason) })
 }

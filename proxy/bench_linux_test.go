@@ -20,6 +20,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
@@ -31,7 +33,7 @@ var (
 )
 
 // With no label, all that a shard does not own has to be dropped by its proxy.
-var unlabelledConfigMaps = rules.Resource{Resource: "configmaps", ByName: true}
+var unlabelledConfigMaps = ownership.Resource{Resource: "configmaps", ByName: true}
 
 // sidecarOf runs shard 0's proxy, under 20 breaker rules that are about other requests.
 func (m *mesh) sidecarOf(shards int) *process {
@@ -42,7 +44,7 @@ func (m *mesh) sidecarOf(shards int) *process {
 			Resources: []rules.ResourceMatch{{Resources: []string{"configmaps"}, Verbs: []string{"get", "patch"}, Namespaces: []string{fmt.Sprint("prod-", i, "-*")}}},
 		}})
 	}
-	m.edit(func(doc *rules.Rules) {
+	m.edit(func(doc *ledger.Ledger) {
 		doc.Traffic = rules.Traffic{Pods: []string{p.uid}, Breakers: []rules.Breaker{breaker}}
 	})
 	return p.launchSidecar()

@@ -11,15 +11,15 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 )
 
 func TestOperatorStartsOnlyAfterItsEntryIsAcknowledged(t *testing.T) {
 	t.Parallel()
 	m := newMesh(t)
-	p := m.newPod(rules.Pod{Wait: true, Config: configName})
+	p := m.newPod(ledger.Pod{Wait: true, Config: configName})
 	p.start()
-	ack := p.awaitAck("waiting", func(ack rules.Ack) bool { return ack.Epoch == 1 })
+	ack := p.awaitAck("waiting", func(ack ledger.Ack) bool { return ack.Epoch == 1 })
 	assert.Empty(t, ack.Config)
 	assert.Equal(t, "test", ack.Version)
 	assert.False(t, p.ready())
@@ -53,18 +53,18 @@ func TestLastGoodRulesStay(t *testing.T) {
 		code, _ = p.createSecret(nameIn(1, prefix))
 		assert.Equal(t, http.StatusForbidden, code)
 	}
-	require.NoError(t, m.admin.CoreV1().ConfigMaps(m.ns).Delete(t.Context(), rules.ConfigMapName, metav1.DeleteOptions{}))
+	require.NoError(t, m.admin.CoreV1().ConfigMaps(m.ns).Delete(t.Context(), ledger.ConfigMapName, metav1.DeleteOptions{}))
 	m.store(`{"version":2}`)
-	p.awaitAck("the problem", func(ack rules.Ack) bool { return strings.Contains(ack.Problem, "format 2") })
+	p.awaitAck("the problem", func(ack ledger.Ack) bool { return strings.Contains(ack.Problem, "format 2") })
 	assert.Contains(t, p.metrics(), "ctrlmesh_proxy_rules_valid 0")
 	writes("a")
 
-	m.edit(func(doc *rules.Rules) { doc.Pods[p.uid] = &rules.Pod{Epoch: 0} })
-	ack := p.awaitAck("no problem", func(ack rules.Ack) bool { return ack.Problem == "" })
+	m.edit(func(doc *ledger.Ledger) { doc.Pods[p.uid] = &ledger.Pod{Epoch: 0} })
+	ack := p.awaitAck("no problem", func(ack ledger.Ack) bool { return ack.Problem == "" })
 	assert.EqualValues(t, 1, ack.Epoch, "an older epoch is not applied")
 	writes("b")
 
-	m.edit(func(doc *rules.Rules) { delete(doc.Pods, p.uid) })
+	m.edit(func(doc *ledger.Ledger) { delete(doc.Pods, p.uid) })
 	await(t, "the grant to go with the entry", func() bool { return strings.Contains(p.metrics(), `ctrlmesh_proxy_leading{shard="0"} 0`) })
 	code, _ := p.createSecret(nameIn(0, "c"))
 	assert.Equal(t, http.StatusForbidden, code)
@@ -110,7 +110,7 @@ func TestRevocationDrains(t *testing.T) {
 	code, _ := p.createSecret(nameIn(0, "b"))
 	assert.Equal(t, http.StatusForbidden, code)
 	p.link.set(func() { p.link.holdAfter = 0 })
-	p.awaitAck("the end of the drain", func(ack rules.Ack) bool { return !ack.Draining })
+	p.awaitAck("the end of the drain", func(ack ledger.Ack) bool { return !ack.Draining })
 }
 
 func TestStopWaitsForWrites(t *testing.T) {
@@ -118,7 +118,7 @@ func TestStopWaitsForWrites(t *testing.T) {
 	for name, sharded := range map[string]bool{"sharded": true, "unsharded": false} {
 		t.Run(name, func(t *testing.T) {
 			m := newMesh(t)
-			var entry rules.Pod
+			var entry ledger.Pod
 			if sharded {
 				entry = m.granted(layoutOf(2, noLock, secretsByName), "0")
 			}
@@ -150,7 +150,7 @@ func TestWriteOfUnknownFateForbidsStopped(t *testing.T) {
 	assert.True(t, ack.Draining)
 
 	p.start()
-	ack = p.awaitAck("the restart", func(next rules.Ack) bool { return next.Started != ack.Started })
+	ack = p.awaitAck("the restart", func(next ledger.Ack) bool { return next.Started != ack.Started })
 	assert.True(t, ack.Draining, "the next proxy inherits the doubt")
 	p.awaitReady()
 }
@@ -164,13 +164,13 @@ func TestSealedPodNeverServes(t *testing.T) {
 	require.True(t, ack.Stopped)
 	ack.Sealed = true
 	var err error
-	lease.Annotations[rules.AckAnnotation], err = ack.Encode()
+	lease.Annotations[ledger.AckAnnotation], err = ack.Encode()
 	require.NoError(t, err)
 	_, err = m.admin.CoordinationV1().Leases(m.ns).Update(t.Context(), lease, metav1.UpdateOptions{})
 	require.NoError(t, err)
 
 	p.start()
-	await(t, "the proxy to find the seal", func() bool { return p.logs.FilterMessageSnippet("counted this pod out").Len() > 0 })
+	await(t, "the proxy to find the seal", func() bool { return p.logs.FilterMessageSnippet("recorded that this pod has stopped").Len() > 0 })
 	assert.False(t, p.ready())
 	p.stop()
 	assert.Equal(t, ack, p.ack())

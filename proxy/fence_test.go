@@ -15,6 +15,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
@@ -36,8 +38,8 @@ func TestFence(t *testing.T) {
 	t.Parallel()
 	m := newMesh(t)
 	p := m.startPod(m.granted(layoutOf(2, noLock, secretsByName,
-		rules.Resource{Resource: "pods", ByName: true}, rules.Resource{Resource: "namespaces"},
-		rules.Resource{Resource: "limitranges", Write: rules.WritePrimary}), "1"))
+		ownership.Resource{Resource: "pods", ByName: true}, ownership.Resource{Resource: "namespaces"},
+		ownership.Resource{Resource: "limitranges", Write: ownership.WritePrimary}), "1"))
 	mine, theirs, absent := m.addSecret(nameIn(1, "a")).Name, m.addSecret(nameIn(0, "a")).Name, nameIn(0, "absent")
 	secrets, pods := m.secretsPath(), "/api/v1/namespaces/"+m.ns+"/pods/"
 	eviction := `{"apiVersion":"policy/v1","kind":"Eviction","metadata":{"name":"` + absent + `"}`
@@ -90,7 +92,7 @@ func TestFence(t *testing.T) {
 	_, err = p.clientFor(protobuf).CoreV1().Secrets(m.ns).Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: absent}}, metav1.CreateOptions{})
 	assert.True(t, apierrors.IsForbidden(err), err)
 	assert.Contains(t, p.metrics(), `ctrlmesh_proxy_fenced_requests_total{group="",resource="pods/status"} 1`)
-	ack := p.awaitAck("an unlisted write", func(ack rules.Ack) bool { return len(ack.UnlistedWrites) > 0 })
+	ack := p.awaitAck("an unlisted write", func(ack ledger.Ack) bool { return len(ack.UnlistedWrites) > 0 })
 	assert.Equal(t, []string{"configmaps"}, ack.UnlistedWrites)
 }
 
@@ -103,7 +105,7 @@ func TestGeneratedNamesFallToTheCreator(t *testing.T) {
 			secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{GenerateName: prefix}, Data: map[string][]byte{"k": []byte("v")}}
 			made, err := p.clientFor(contentType).CoreV1().Secrets(m.ns).Create(t.Context(), secret, metav1.CreateOptions{})
 			require.NoError(t, err)
-			assert.Equal(t, 5, rules.Slot(made.Name)%8)
+			assert.Equal(t, 5, ownership.Slot(made.Name)%8)
 			assert.Len(t, made.Name, min(len(prefix)+5, 63))
 			assert.Equal(t, prefix, made.GenerateName)
 			assert.Equal(t, secret.Data, made.Data)
@@ -114,7 +116,7 @@ func TestGeneratedNamesFallToTheCreator(t *testing.T) {
 func TestDeleteCollectionPassesInAnOwnNamespace(t *testing.T) {
 	t.Parallel()
 	m := newMesh(t)
-	layout, owner := layoutOf(2, noLock, rules.Resource{Resource: "secrets"}), rules.Slot(m.ns)%2
+	layout, owner := layoutOf(2, noLock, ownership.Resource{Resource: "secrets"}), ownership.Slot(m.ns)%2
 	m.addSecret("a")
 	code, body := m.startPod(m.granted(layout, fmt.Sprint(1-owner))).do(http.MethodDelete, m.secretsPath(), "")
 	assert.Equal(t, http.StatusForbidden, code)
@@ -141,8 +143,8 @@ func TestGrantIsTheIntersectionOfItsLayouts(t *testing.T) {
 func TestDelayedWriteIsDroppedWithItsClient(t *testing.T) {
 	t.Parallel()
 	m := newMesh(t)
-	p := m.newPod(rules.Pod{})
-	m.edit(func(doc *rules.Rules) {
+	p := m.newPod(ledger.Pod{})
+	m.edit(func(doc *ledger.Ledger) {
 		doc.Traffic = rules.Traffic{Pods: []string{p.uid}, Injections: []rules.Injection{{
 			Source: rules.Source{Name: "slow", UID: "slow", Pods: []int{0}}, Until: time.Now().Add(time.Hour),
 			Faults: []rules.Fault{{Name: "slow", Percent: 100, Effect: rules.Delay, Duration: time.Hour,

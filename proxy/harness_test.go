@@ -24,8 +24,10 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/internal/testenv"
 	"ctrlmesh.dev/ctrlmesh/proxy"
 )
@@ -43,17 +45,17 @@ const (
 )
 
 var (
-	noLock        = rules.Lock{Kind: rules.NoLock}
-	secretsByName = rules.Resource{Resource: "secrets", ByName: true, Label: rules.NameSlotLabel}
+	noLock        = election.Lock{Kind: election.None}
+	secretsByName = ownership.Resource{Resource: "secrets", ByName: true, Label: ownership.NameSlotLabel}
 )
 
 // layoutOf deals the slots to shards "0", "1" and so on in turn.
-func layoutOf(shards int, lock rules.Lock, resources ...rules.Resource) *rules.Layout {
-	layout := &rules.Layout{Lock: lock, Resources: resources}
+func layoutOf(shards int, lock election.Lock, resources ...ownership.Resource) *ownership.Layout {
+	layout := &ownership.Layout{Lock: lock, Resources: resources}
 	for i := range shards {
-		layout.Shards = append(layout.Shards, rules.Shard{Name: strconv.Itoa(i)})
+		layout.Shards = append(layout.Shards, ownership.Shard{Name: strconv.Itoa(i)})
 	}
-	for slot := range rules.SlotCount {
+	for slot := range ownership.SlotCount {
 		shard := &layout.Shards[slot%shards]
 		shard.Slots = append(shard.Slots, uint8(slot))
 	}
@@ -63,7 +65,7 @@ func layoutOf(shards int, lock rules.Lock, resources ...rules.Resource) *rules.L
 // nameIn returns a name that falls to the given one of two shards.
 func nameIn(shard int, prefix string) string {
 	for i := 0; ; i++ {
-		if name := fmt.Sprint(prefix, "-", i); rules.Slot(name)%2 == shard {
+		if name := fmt.Sprint(prefix, "-", i); ownership.Slot(name)%2 == shard {
 			return name
 		}
 	}
@@ -72,15 +74,18 @@ func nameIn(shard int, prefix string) string {
 // mesh is one namespace with a ledger. Its service account, "operator", may do anything outside the mesh's objects too.
 type mesh struct {
 	t     testing.TB
+	env   *testenv.Env
 	ns    string
 	admin kubernetes.Interface
 	token string
-	doc   *rules.Rules
+	doc   *ledger.Ledger
 }
 
-func newMesh(t testing.TB) *mesh {
-	m := &mesh{t: t, ns: env.Namespace(t), admin: env.Clientset(t), doc: &rules.Rules{
-		Pods: map[string]*rules.Pod{}, Layouts: map[string]*rules.Layout{}, Configs: map[string]*rules.Config{},
+func newMesh(t testing.TB) *mesh { return newMeshOn(t, env) }
+
+func newMeshOn(t testing.TB, env *testenv.Env) *mesh {
+	m := &mesh{t: t, env: env, ns: env.Namespace(t), admin: env.Clientset(t), doc: &ledger.Ledger{
+		Pods: map[string]*ledger.Pod{}, Layouts: map[string]*ownership.Layout{}, Configs: map[string]*ledger.Config{},
 	}}
 	m.token = env.Token(t, m.ns, "operator")
 	_, err := m.admin.RbacV1().ClusterRoleBindings().Create(t.Context(), &rbacv1.ClusterRoleBinding{
@@ -93,7 +98,7 @@ func newMesh(t testing.TB) *mesh {
 }
 
 // edit changes the ledger and stores it.
-func (m *mesh) edit(change func(*rules.Rules)) {
+func (m *mesh) edit(change func(*ledger.Ledger)) {
 	change(m.doc)
 	text, err := m.doc.Encode()
 	require.NoError(m.t, err)
@@ -101,30 +106,30 @@ func (m *mesh) edit(change func(*rules.Rules)) {
 }
 
 func (m *mesh) store(text string) {
-	ledger := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: rules.ConfigMapName}, Data: map[string]string{rules.ConfigMapKey: text}}
-	_, err := m.admin.CoreV1().ConfigMaps(m.ns).Update(m.t.Context(), ledger, metav1.UpdateOptions{})
+	stored := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: ledger.ConfigMapName}, Data: map[string]string{ledger.ConfigMapKey: text}}
+	_, err := m.admin.CoreV1().ConfigMaps(m.ns).Update(m.t.Context(), stored, metav1.UpdateOptions{})
 	if apierrors.IsNotFound(err) {
-		_, err = m.admin.CoreV1().ConfigMaps(m.ns).Create(m.t.Context(), ledger, metav1.CreateOptions{})
+		_, err = m.admin.CoreV1().ConfigMaps(m.ns).Create(m.t.Context(), stored, metav1.CreateOptions{})
 	}
 	require.NoError(m.t, err)
 }
 
 // granted returns the entry of a pod that serves a shard, and makes that shard's lock.
-func (m *mesh) granted(layout *rules.Layout, shard string) rules.Pod {
+func (m *mesh) granted(layout *ownership.Layout, shard string) ledger.Pod {
 	m.doc.Layouts[layout.ID()] = layout
-	m.doc.Configs[configName] = &rules.Config{Layout: layout.ID()}
-	meta := metav1.ObjectMeta{Name: rules.ShardLockName(configName, shard), Labels: map[string]string{podspec.ManagedLabel: "lock"}}
+	m.doc.Configs[configName] = &ledger.Config{Layout: layout.ID()}
+	meta := metav1.ObjectMeta{Name: ledger.ShardLockName(configName, shard), Labels: map[string]string{podspec.ManagedLabel: "lock"}}
 	var err error
 	switch layout.Lock.Kind {
-	case rules.LeaseLock:
+	case election.Lease:
 		_, err = m.admin.CoordinationV1().Leases(m.ns).Create(m.t.Context(), &coordinationv1.Lease{ObjectMeta: meta}, metav1.CreateOptions{})
-	case rules.ConfigMapLock:
+	case election.ConfigMap:
 		_, err = m.admin.CoreV1().ConfigMaps(m.ns).Create(m.t.Context(), &corev1.ConfigMap{ObjectMeta: meta}, metav1.CreateOptions{})
 	}
 	if !apierrors.IsAlreadyExists(err) {
 		require.NoError(m.t, err)
 	}
-	return rules.Pod{Config: configName, Shard: shard, View: layout.ID(), Grant: []string{layout.ID()}}
+	return ledger.Pod{Config: configName, Shard: shard, View: layout.ID(), Grant: []string{layout.ID()}}
 }
 
 // pod is a proxy, and the operator's side of it.
@@ -145,9 +150,9 @@ type pod struct {
 }
 
 // newPod prepares a pod's files, Lease and entry. It starts nothing.
-func (m *mesh) newPod(entry rules.Pod) *pod {
+func (m *mesh) newPod(entry ledger.Pod) *pod {
 	p := &pod{mesh: m, uid: fmt.Sprint("uid-", len(m.doc.Pods)), root: m.t.TempDir()}
-	cluster := env.Config(m.t)
+	cluster := m.env.Config(m.t)
 	p.link = newLink(m.t, strings.TrimSuffix(strings.TrimPrefix(cluster.Host, "https://"), "/"))
 	require.NoError(m.t, os.MkdirAll(filepath.Join(p.root, podspec.KeyDir), 0o700))
 	require.NoError(m.t, os.MkdirAll(filepath.Join(p.root, podspec.ServiceAccountDir), 0o700))
@@ -162,7 +167,7 @@ func (m *mesh) newPod(entry rules.Pod) *pod {
 	core, logs := observer.New(zap.DebugLevel)
 	p.opts.AdminAddr, p.opts.Version, p.opts.Log, p.logs = "127.0.0.1:0", "test", zap.New(core), logs
 
-	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: rules.AckLeaseName(p.uid)}}
+	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: ledger.AckLeaseName(p.uid)}}
 	_, err = m.admin.CoordinationV1().Leases(m.ns).Create(m.t.Context(), lease, metav1.CreateOptions{})
 	require.NoError(m.t, err)
 	p.assign(entry)
@@ -170,7 +175,7 @@ func (m *mesh) newPod(entry rules.Pod) *pod {
 }
 
 // startPod returns a pod that is ready to serve.
-func (m *mesh) startPod(entry rules.Pod) *pod {
+func (m *mesh) startPod(entry ledger.Pod) *pod {
 	p := m.newPod(entry)
 	p.start()
 	p.awaitReady()
@@ -224,37 +229,37 @@ func (p *pod) metrics() string {
 }
 
 // assign stores the pod's entry under the next epoch, which it returns.
-func (p *pod) assign(entry rules.Pod) int64 {
+func (p *pod) assign(entry ledger.Pod) int64 {
 	entry.Name, entry.Epoch = p.opts.Pod.PodName, 1
 	if old := p.doc.Pods[p.uid]; old != nil {
 		entry.Epoch = old.Epoch + 1
 	}
-	p.edit(func(doc *rules.Rules) { doc.Pods[p.uid] = &entry })
+	p.edit(func(doc *ledger.Ledger) { doc.Pods[p.uid] = &entry })
 	return entry.Epoch
 }
 
 // reassign is assign, and returns the first acknowledgement of the new entry.
-func (p *pod) reassign(entry rules.Pod) rules.Ack {
+func (p *pod) reassign(entry ledger.Pod) ledger.Ack {
 	epoch := p.assign(entry)
-	return p.awaitAck("the new epoch", func(ack rules.Ack) bool { return ack.Epoch == epoch })
+	return p.awaitAck("the new epoch", func(ack ledger.Ack) bool { return ack.Epoch == epoch })
 }
 
 func (p *pod) lease() *coordinationv1.Lease {
-	lease, err := p.admin.CoordinationV1().Leases(p.ns).Get(p.t.Context(), rules.AckLeaseName(p.uid), metav1.GetOptions{})
+	lease, err := p.admin.CoordinationV1().Leases(p.ns).Get(p.t.Context(), ledger.AckLeaseName(p.uid), metav1.GetOptions{})
 	require.NoError(p.t, err)
 	return lease
 }
 
-func (p *pod) ack() rules.Ack {
-	ack, err := rules.DecodeAck(p.lease().Annotations)
+func (p *pod) ack() ledger.Ack {
+	ack, err := ledger.DecodeAck(p.lease().Annotations)
 	require.NoError(p.t, err)
 	if ack == nil {
-		return rules.Ack{}
+		return ledger.Ack{}
 	}
 	return *ack
 }
 
-func (p *pod) awaitAck(what string, wanted func(rules.Ack) bool) (ack rules.Ack) {
+func (p *pod) awaitAck(what string, wanted func(ledger.Ack) bool) (ack ledger.Ack) {
 	p.t.Helper()
 	await(p.t, "an acknowledgement of "+what, func() bool { ack = p.ack(); return wanted(ack) })
 	return ack

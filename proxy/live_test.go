@@ -14,12 +14,13 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/informers"
 
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
 const expired = `"reason":"Expired","code":410`
 
-func TestNewViewEndsWatchesAndRaisesTheFloor(t *testing.T) {
+func TestNewViewEndsWatchesAndRefusesOlderVersions(t *testing.T) {
 	t.Parallel()
 	p, mine := halfAndHalf(t)
 	page, err := p.client.CoreV1().Secrets(p.ns).List(t.Context(), metav1.ListOptions{Limit: 1})
@@ -52,7 +53,7 @@ func TestNewViewEndsWatchesAndRaisesTheFloor(t *testing.T) {
 		assert.Equal(t, http.StatusGone, code, body)
 	}
 
-	// A list from below the floor must end above it, or the watch that follows would expire again.
+	// A list that asks for an old version must end at a new one, or the watch that follows would expire again.
 	for _, options := range []metav1.ListOptions{{ResourceVersion: "0"}, {ResourceVersion: old}, {ResourceVersion: old, ResourceVersionMatch: "NotOlderThan"}} {
 		list, err := p.client.CoreV1().Secrets(p.ns).List(t.Context(), options)
 		require.NoError(t, err)
@@ -89,13 +90,13 @@ func TestEqualViewKeepsWatches(t *testing.T) {
 	other := layoutOf(2, noLock, secretsByName)
 	other.Shards[1].Name = "renamed"
 	p.reassign(m.granted(other, "0"))
-	p.reassign(rules.Pod{Config: configName})
+	p.reassign(ledger.Pod{Config: configName})
 	m.addSecret(nameIn(1, "a-theirs"))
 	m.addSecret(nameIn(0, "b-mine"))
 	assert.Equal(t, []string{nameIn(0, "b-mine")}, namesIn(firstEvent(t, resp)))
 }
 
-func TestOnlyARestartedProxyHasAFloor(t *testing.T) {
+func TestOnlyARestartedProxyRefusesOlderVersions(t *testing.T) {
 	t.Parallel()
 	m := newMesh(t)
 	before := m.addSecret(nameIn(0, "a-mine")).ResourceVersion
@@ -116,7 +117,7 @@ func TestAResourceUnshardedWhileTheProxyWasDownIsListedAgain(t *testing.T) {
 	m.addSecret(nameIn(0, "c-mine"))
 	p := m.startPod(m.granted(layoutOf(2, noLock, secretsByName), "0"))
 	p.stop()
-	p.assign(m.granted(layoutOf(2, noLock, rules.Resource{Resource: "services"}), "0"))
+	p.assign(m.granted(layoutOf(2, noLock, ownership.Resource{Resource: "services"}), "0"))
 	p.start()
 	assert.Contains(t, firstEvent(t, p.open(http.MethodGet, m.secretsPath()+"?watch=1&resourceVersion="+before, "")), expired)
 }

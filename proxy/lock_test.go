@@ -17,14 +17,16 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
+	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
 // The operator's locks are in a namespace that does not even exist.
 var (
-	leaseLock     = rules.Lock{Kind: rules.LeaseLock, Namespace: "elsewhere", Name: "leader"}
-	configMapLock = rules.Lock{Kind: rules.ConfigMapLock, Namespace: "elsewhere", Name: "leader"}
+	leaseLock     = election.Lock{Kind: election.Lease, Namespace: "elsewhere", Name: "leader"}
+	configMapLock = election.Lock{Kind: election.ConfigMap, Namespace: "elsewhere", Name: "leader"}
 )
 
 const (
@@ -38,7 +40,7 @@ func leaseJSON(holder string, seconds int) string {
 }
 
 func (p *pod) shardLease(shard string) *coordinationv1.Lease {
-	lease, err := p.admin.CoordinationV1().Leases(p.ns).Get(p.t.Context(), rules.ShardLockName(configName, shard), metav1.GetOptions{})
+	lease, err := p.admin.CoordinationV1().Leases(p.ns).Get(p.t.Context(), ledger.ShardLockName(configName, shard), metav1.GetOptions{})
 	require.NoError(p.t, err)
 	return lease
 }
@@ -68,7 +70,7 @@ func (p *pod) elect(contentType string) (exit func()) {
 	return func() { cancel(); <-done }
 }
 
-func leading(ack rules.Ack) bool { return !ack.LeadingSince.IsZero() }
+func leading(ack ledger.Ack) bool { return !ack.LeadingSince.IsZero() }
 
 func TestEachShardElectsItsOwnLeader(t *testing.T) {
 	t.Parallel()
@@ -101,7 +103,7 @@ func TestEachShardElectsItsOwnLeader(t *testing.T) {
 	assert.False(t, leading(first.ack()))
 	standby.awaitAck("leading", leading)
 	assert.True(t, standby.mayWrite())
-	assert.EqualValues(t, 1, *first.shardLease("0").Spec.LeaseTransitions)
+	assert.Equal(t, standby.uid, *first.shardLease("0").Spec.HolderIdentity)
 }
 
 // fabric8 takes a lock by merge patch, and kube-rs by strategic patch or apply.
@@ -182,7 +184,7 @@ func TestConfigMapLock(t *testing.T) {
 	t.Parallel()
 	m := newMesh(t)
 	// ConfigMaps are sharded too, which must not get in the lock's way.
-	layout := layoutOf(2, configMapLock, secretsByName, rules.Resource{Resource: "configmaps"})
+	layout := layoutOf(2, configMapLock, secretsByName, ownership.Resource{Resource: "configmaps"})
 	python, fabric8 := m.startPod(m.granted(layout, "0")), m.startPod(m.granted(layout, "0"))
 	lock := func(record string) string {
 		return fmt.Sprintf(`{"metadata":{"name":"leader","annotations":{"control-plane.alpha.kubernetes.io/leader":%q}}}`, record)
@@ -192,7 +194,7 @@ func TestConfigMapLock(t *testing.T) {
 		t.Helper()
 		code, answer := p.do(method, configMapsPath+path, body, headers...)
 		require.Equal(t, want, code, answer)
-		assert.NotContains(t, answer, rules.ShardLockName(configName, "0"))
+		assert.NotContains(t, answer, ledger.ShardLockName(configName, "0"))
 	}
 	expect(python, http.MethodGet, "/leader?pretty=True", "", http.StatusNotFound)
 	expect(python, http.MethodPost, "?pretty=True", byPython, http.StatusCreated)
@@ -241,7 +243,7 @@ func TestLeadershipEndsWithItsDurationOrShard(t *testing.T) {
 	p.do(http.MethodPost, leasesPath, leaseJSON("me", 600))
 	p.awaitAck("leading", leading)
 	p.do(http.MethodPatch, leasesPath+"/leader", leaseJSON("me", 1), "Content-Type", mergePatch)
-	p.awaitAck("the lapse", func(ack rules.Ack) bool { return !leading(ack) })
+	p.awaitAck("the lapse", func(ack ledger.Ack) bool { return !leading(ack) })
 	assert.False(t, p.mayWrite())
 
 	p.do(http.MethodPatch, leasesPath+"/leader", leaseJSON("me", 600), "Content-Type", mergePatch)
@@ -255,7 +257,23 @@ func TestUnlistedLockIsReported(t *testing.T) {
 	m := newMesh(t)
 	p := m.startPod(m.granted(layoutOf(2, leaseLock, secretsByName), "0"))
 	p.do(http.MethodPost, leasesPath, strings.Replace(leaseJSON("me", 15), "leader", "another", 1))
-	ack := p.awaitAck("the lock", func(ack rules.Ack) bool { return len(ack.UnlistedLocks) > 0 })
+	ack := p.awaitAck("the lock", func(ack ledger.Ack) bool { return len(ack.UnlistedLocks) > 0 })
 	assert.Equal(t, []string{"Lease elsewhere/another"}, ack.UnlistedLocks)
 	assert.Empty(t, ack.UnlistedWrites)
+}
+
+// To the official Java client an empty holder is a holder, and the .NET client cannot take a Lease that has none.
+func TestAReleasedLockReadsAsMissing(t *testing.T) {
+	t.Parallel()
+	m := newMesh(t)
+	entry := m.granted(layoutOf(1, leaseLock, secretsByName), "0")
+	first, standby := m.startPod(entry), m.startPod(entry)
+	code, body := first.do(http.MethodPost, leasesPath, leaseJSON("first", 3600))
+	require.Equal(t, http.StatusCreated, code, body)
+	first.stop()
+
+	code, body = standby.do(http.MethodGet, leasesPath+"/leader", "")
+	assert.Equal(t, http.StatusNotFound, code, body)
+	code, body = standby.do(http.MethodPost, leasesPath, leaseJSON("standby", 3600))
+	assert.Equal(t, http.StatusCreated, code, body)
 }

@@ -19,8 +19,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"ctrlmesh.dev/ctrlmesh/certs"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
 // process is a proxy that runs as a program of its own, so that its CPU time and memory can be read.
@@ -78,7 +78,7 @@ func (p *pod) launchSidecar() *process {
 
 // launchPlainProxy runs the baseline.
 func (m *mesh) launchPlainProxy() *process {
-	p := m.newPod(rules.Pod{})
+	p := m.newPod(ledger.Pod{})
 	leaf, err := p.opts.Trust.CA.Issue("127.0.0.1")
 	require.NoError(m.t, err)
 	cert, key, err := certs.EncodePEM(leaf)

@@ -15,17 +15,16 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"ctrlmesh.dev/ctrlmesh/internal/state"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/control"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/egress"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/fence"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/front"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/lock"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/metrics"
-	"ctrlmesh.dev/ctrlmesh/proxy/internal/quick"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
-	"ctrlmesh.dev/ctrlmesh/proxy/internal/socket"
-	"ctrlmesh.dev/ctrlmesh/proxy/internal/state"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/upstream"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/view"
 )
@@ -35,15 +34,16 @@ const republishEvery = 30 * time.Second
 
 // Proxy is one pod's sidecar.
 type Proxy struct {
-	opts     Options
-	registry *prometheus.Registry
-	metrics  *metrics.Metrics
-	state    *state.State
-	upstream *upstream.Client
-	lock     *lock.Stage
-	traffic  *traffic
-	control  *control.Loop
-	leaf     *tls.Certificate
+	opts       Options
+	registry   *prometheus.Registry
+	metrics    *metrics.Metrics
+	state      *state.State
+	upstream   *upstream.Transport
+	lock       *lock.Mapper
+	traffic    *traffic
+	control    *control.Loop
+	namespaces *control.NamespaceSource
+	leaf       *tls.Certificate
 
 	api   []net.Listener
 	admin net.Listener
@@ -70,8 +70,8 @@ func assemble(opts Options) (*Proxy, error) {
 	p := &Proxy{opts: opts, registry: prometheus.NewRegistry(), state: state.New(time.Now)}
 	p.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	p.metrics = metrics.New(p.registry, metrics.Source{Shard: p.state.Shard, Leading: p.state.Leading})
-	p.upstream = upstream.New(upstream.Options{Address: opts.Pod.APIServer, Dial: opts.Pod.DialAPIServer, Roots: opts.Trust.ClusterRoots}, opts.Log)
-	p.lock = &lock.Stage{State: p.state, Upstream: p.upstream, Namespace: opts.Pod.PodNamespace}
+	p.upstream = upstream.New(upstream.Options{Address: opts.Pod.APIServer, Dial: opts.Pod.DialAPIServer, Roots: opts.Trust.ClusterRoots})
+	p.lock = &lock.Mapper{State: p.state, Namespace: opts.Pod.PodNamespace}
 
 	client, err := p.upstream.OwnClient(opts.TokenFile, "ctrlmesh-proxy/"+opts.Version)
 	if err != nil {
@@ -85,6 +85,7 @@ func assemble(opts Options) (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
+	p.namespaces = control.NewNamespaceSource(client, opts.Pod.PodNamespace)
 	p.control = control.New(control.Options{
 		Namespace: opts.Pod.PodNamespace, PodUID: opts.Pod.PodUID, Version: opts.Version,
 		Client: client, State: p.state, Metrics: p.metrics, Log: opts.Log,
@@ -94,27 +95,20 @@ func assemble(opts Options) (*Proxy, error) {
 	return p, nil
 }
 
-// chain is the way of a request.
-func (p *Proxy) chain() http.Handler {
-	var next http.Handler = p.upstream
-	next = p.lock.Wrap(next)
-	next = (&view.Stage{State: p.state, Upstream: p.upstream, Filtered: p.metrics.Filtered}).Wrap(next)
-	next = (&fence.Stage{State: p.state, Refused: p.metrics.Fenced}).Wrap(next)
-	next = p.traffic.Wrap(next)
-	next = socket.Wrap(next)
-	next = p.metrics.Wrap(next)
-
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		info, err := request.Parse(r)
-		if err != nil {
-			request.Fail(w, http.StatusBadRequest, metav1.StatusReasonBadRequest, "ctrlmesh: "+err.Error())
-			return
-		}
-		r = r.WithContext(request.With(r.Context(), info))
-		if p.checkCredentials(w, r) && request.Receive(w, r) && p.lock.Mark(w, r) {
-			next.ServeHTTP(w, r)
-		}
-	})
+// chain is the way of every request. docs/architecture.md gives the reasons for the order.
+func (p *Proxy) chain() http.RoundTripper {
+	return request.Chain(p.upstream,
+		p.metrics.Stage,
+		front.AnswerFailures(p.opts.Log),
+		p.checkCredentials,
+		p.lock.Mark,
+		p.traffic.faults.Stage,
+		p.traffic.limits.Stage,
+		egress.WatchForLeaks(p.opts.EgressAddr, p.state.NoteEgressLeak),
+		(&fence.Fence{State: p.state, Refused: p.metrics.Fenced}).Stage,
+		(&view.Filter{State: p.state, Namespaces: p.namespaces.Get, Filtered: p.metrics.Filtered}).Stage,
+		p.lock.Stage,
+	)
 }
 
 // Run serves until ctx ends, which in a pod means that the operator has exited. It returns once the writes under
@@ -136,7 +130,7 @@ func (p *Proxy) Run(ctx context.Context) error {
 			defer func() { _ = listener.Close() }()
 			select {
 			case <-p.control.Ready(): // Until then, connections wait in the kernel's queue.
-				return ignoreClosed(api.ServeTLS(quick.Listener{Listener: listener}, "", ""))
+				return ignoreClosed(api.ServeTLS(listener, "", ""))
 			case <-serving.Done():
 				return nil
 			}

@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/front"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 )
 
@@ -66,7 +67,7 @@ func (p *Proxy) listen() error {
 
 func (p *Proxy) apiServer(ctx context.Context) *http.Server {
 	return &http.Server{
-		Handler:     p.chain(),
+		Handler:     front.New(p.chain(), p.opts.Log),
 		BaseContext: func(net.Listener) context.Context { return ctx },
 		TLSConfig: &tls.Config{
 			Certificates: []tls.Certificate{*p.leaf},
@@ -104,13 +105,12 @@ func (p *Proxy) serveStartup(w http.ResponseWriter, r *http.Request) {
 }
 
 // checkCredentials refuses a request that would reach the apiserver as anonymous against its sender's will.
-func (p *Proxy) checkCredentials(w http.ResponseWriter, r *http.Request) bool {
+func (p *Proxy) checkCredentials(r *http.Request, next http.RoundTripper) (*http.Response, error) {
 	if len(r.TLS.PeerCertificates) == 0 || r.Header.Get("Authorization") != "" {
-		return true
+		return next.RoundTrip(r)
 	}
 	p.clientCertificates.report(p, clientCert)
-	request.Fail(w, http.StatusUnauthorized, metav1.StatusReasonUnauthorized, "ctrlmesh: "+clientCert)
-	return false
+	return request.Refuse(http.StatusUnauthorized, metav1.StatusReasonUnauthorized, "ctrlmesh: "+clientCert), nil
 }
 
 // serverLog takes net/http's messages, the only place where it tells of failed handshakes.

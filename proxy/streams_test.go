@@ -14,7 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
 // addPodOnNode makes a pod on a node whose kubelet echoes any upgraded connection, and logs one line without end.
@@ -53,7 +53,7 @@ func TestUpgradesAndLogsStream(t *testing.T) {
 	m := newMesh(t)
 	name := nameIn(1, "theirs") // Running a command writes no object, so the fence lets it by.
 	m.addPodOnNode(name)
-	p := m.startPod(m.granted(layoutOf(2, noLock, rules.Resource{Resource: "pods", ByName: true}), "0"))
+	p := m.startPod(m.granted(layoutOf(2, noLock, ownership.Resource{Resource: "pods", ByName: true}), "0"))
 	path := "/api/v1/namespaces/" + m.ns + "/pods/" + name
 
 	client := p.http1()

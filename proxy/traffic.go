@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"net"
-	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -15,16 +14,18 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/net/http/httpproxy"
 	"golang.org/x/sync/errgroup"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 
 	"ctrlmesh.dev/ctrlmesh/certs"
+	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/egress"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/fault"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/limit"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 )
 
 const (
@@ -55,8 +56,8 @@ type trafficEnv struct {
 // traffic holds the stages that breakers and faults configure.
 type traffic struct {
 	env    trafficEnv
-	faults *fault.Stage
-	limits *limit.Stage
+	faults *fault.Injector
+	limits *limit.Limiter
 	// egress and its listener are nil in a pod without egress.
 	egress   *egress.Server
 	listener net.Listener
@@ -68,15 +69,14 @@ type traffic struct {
 }
 
 func newTraffic(env trafficEnv) (*traffic, error) {
-	leases := schema.GroupVersionResource{Group: "coordination.k8s.io", Version: "v1", Resource: "leases"}
 	t := &traffic{env: env, faults: fault.New(env.Namespace), limits: limit.New(limit.Options{
-		Namespace: env.Namespace, Pod: env.Pod, Leases: env.Client.Resource(leases).Namespace(env.Namespace), Changed: env.Changed,
+		Namespace: env.Namespace, Pod: rules.PodID{Name: env.Pod, UID: string(env.PodUID)}, Leases: env.Client.Resource(election.Lease.Resource()).Namespace(env.Namespace), Changed: env.Changed,
 	})}
 	if err := env.Registry.Register(trafficMetrics{t}); err != nil || env.EgressAddr == "" {
 		return t, err
 	}
 	t.egress = egress.New(egress.Options{
-		CA: env.CA, Roots: env.Trust.EgressRoots, Stages: t.Wrap, Log: env.Log,
+		CA: env.CA, Roots: env.Trust.EgressRoots, Stages: []request.Stage{t.faults.Stage, t.limits.Stage}, Log: env.Log,
 		Inherited: httpproxy.Config{HTTPProxy: env.Runtime.HTTPProxy, HTTPSProxy: env.Runtime.HTTPSProxy, NoProxy: env.Runtime.NoProxy},
 	})
 	var err error
@@ -112,19 +112,16 @@ func (t *traffic) Run(ctx context.Context, ready <-chan struct{}) error {
 	}
 }
 
-// Wrap puts the stages before next.
-func (t *traffic) Wrap(next http.Handler) http.Handler { return t.faults.Wrap(t.limits.Wrap(next)) }
-
-// Apply takes a new document. An object that this release cannot read keeps the version in force, and is named in the error.
-func (t *traffic) Apply(doc *rules.Rules) error {
+// Apply takes a new ledger. An object that this release cannot read keeps the version in force, and is named in the error.
+func (t *traffic) Apply(stored *ledger.Ledger) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	// A ledger that does not know this pod yet, or any more, says nothing about its limits.
 	uid := string(t.env.PodUID)
-	if doc.Pods[uid] == nil || len(doc.Traffic.Pods) > 0 && !slices.Contains(doc.Traffic.Pods, uid) {
+	if stored.Pods[uid] == nil || len(stored.Traffic.Pods) > 0 && !slices.Contains(stored.Traffic.Pods, uid) {
 		return nil
 	}
-	breakers, injections := doc.Traffic.For(uid)
+	breakers, injections := stored.Traffic.For(uid)
 	sources := map[string]rules.SourceAck{}
 	breakers, breakersErr := readable(breakers, t.breakers, sources, "CircuitBreaker",
 		func(b *rules.Breaker) *rules.Source { return &b.Source }, (*rules.Breaker).Check)
@@ -190,7 +187,7 @@ func (t *traffic) noteUncovered() {
 }
 
 // Report adds to an acknowledgement.
-func (t *traffic) Report(ack *rules.Ack) {
+func (t *traffic) Report(ack *ledger.Ack) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	report := rules.TrafficAck{Sources: maps.Clone(t.sources)}

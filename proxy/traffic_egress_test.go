@@ -25,6 +25,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"ctrlmesh.dev/ctrlmesh/certs"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
@@ -60,7 +61,7 @@ func (o *outside) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func newOutside(t *testing.T) *outside {
-	o := &outside{pod: newMesh(t).newPod(rules.Pod{})}
+	o := &outside{pod: newMesh(t).newPod(ledger.Pod{})}
 	ca, err := certs.NewCA("outside", time.Now(), time.Hour)
 	require.NoError(t, err)
 	leaf, err := ca.Issue("cloud.test", "other.test")
@@ -166,7 +167,7 @@ func TestEgressRules(t *testing.T) {
 	assert.Empty(t, o.ack().Traffic.Sources[guardUID].Uncovered)
 	o.guard([]rules.BreakerRule{{Name: "exempt", Match: urls("https://db.internal.test"), Action: rules.Deny}}, o.pod)
 	assert.Contains(t, o.ack().Traffic.Sources[guardUID].Uncovered, "NO_PROXY")
-	assert.Contains(t, o.startPod(rules.Pod{}).ack().Traffic.Sources[guardUID].Uncovered, podspec.Egress)
+	assert.Contains(t, o.startPod(ledger.Pod{}).ack().Traffic.Sources[guardUID].Uncovered, podspec.Egress)
 	assert.Equal(t, "200 GET other.test/ data", o.call("GET", "https://other.test/"))
 }
 

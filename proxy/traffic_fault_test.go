@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
@@ -29,7 +30,7 @@ func (p *pod) inject(duration time.Duration, faults ...rules.Fault) {
 
 func TestAbortAndPercent(t *testing.T) {
 	t.Parallel()
-	p := newMesh(t).startPod(rules.Pod{})
+	p := newMesh(t).startPod(ledger.Pod{})
 	abort := func(percent int) rules.Fault {
 		return rules.Fault{Name: "flaky", Match: calls("secrets"), Percent: percent, Effect: rules.Abort, Status: http.StatusConflict}
 	}
@@ -57,7 +58,7 @@ func TestAbortAndPercent(t *testing.T) {
 
 func TestDelayEndsWithItsFault(t *testing.T) {
 	t.Parallel()
-	p := newMesh(t).startPod(rules.Pod{})
+	p := newMesh(t).startPod(ledger.Pod{})
 	slow := rules.Fault{Name: "slow", Match: calls("secrets"), Percent: 100, Effect: rules.Delay, Duration: 300 * time.Millisecond}
 	p.inject(time.Hour, slow)
 	start := time.Now()
@@ -99,7 +100,7 @@ func TestLostReplyStillWrites(t *testing.T) {
 
 func TestWatchFaultsReachOpenWatches(t *testing.T) {
 	t.Parallel()
-	p := newMesh(t).startPod(rules.Pod{})
+	p := newMesh(t).startPod(ledger.Pod{})
 	stream, err := p.client.CoreV1().Secrets(p.ns).Watch(t.Context(), metav1.ListOptions{})
 	require.NoError(t, err)
 	defer stream.Stop()

@@ -23,6 +23,7 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/cache"
 
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
@@ -54,9 +55,9 @@ func (m *mesh) editGuard(change func(*rules.Breaker), pods ...*pod) {
 }
 
 func (m *mesh) publish(source *rules.Source, pods []*pod) {
-	m.edit(func(doc *rules.Rules) { doc.Traffic.Pods, source.Generation = everyPodUID, source.Generation+1 })
+	m.edit(func(doc *ledger.Ledger) { doc.Traffic.Pods, source.Generation = everyPodUID, source.Generation+1 })
 	for _, p := range pods {
-		p.awaitAck("the new rules", func(ack rules.Ack) bool { return ack.Traffic.Sources[source.UID].Version == source.Version() })
+		p.awaitAck("the new rules", func(ack ledger.Ack) bool { return ack.Traffic.Sources[source.UID].Version == source.Version() })
 	}
 }
 
@@ -127,7 +128,7 @@ func TestSharedBudgetIsExact(t *testing.T) {
 	}
 	deletes := rules.BreakerRule{Name: "deletes", Match: calls("pods", "delete"), Action: rules.Trip, Rate: perHour(10), Shared: true}
 	m.guard([]rules.BreakerRule{deletes})
-	pods := []*pod{m.startPod(rules.Pod{}), m.startPod(rules.Pod{}), m.startPod(rules.Pod{})}
+	pods := []*pod{m.startPod(ledger.Pod{}), m.startPod(ledger.Pod{}), m.startPod(ledger.Pod{})}
 
 	for range 11 {
 		require.NoError(t, pods[0].client.CoreV1().Pods(m.ns).Delete(ctx, "v0", metav1.DeleteOptions{DryRun: []string{"All"}}), "dry runs are free")
@@ -148,7 +149,7 @@ func TestSharedBudgetIsExact(t *testing.T) {
 	pods[0].stop()
 	pods[0].start()
 	pods[0].awaitReady()
-	pods = append(pods, m.startPod(rules.Pod{}))
+	pods = append(pods, m.startPod(ledger.Pod{}))
 	m.guard([]rules.BreakerRule{{Name: "unrelated", Match: calls("nodes"), Action: rules.Deny}, deletes}, pods...)
 	m.editGuard(func(b *rules.Breaker) { b.Audit = true }, pods...)
 	m.editGuard(func(b *rules.Breaker) { b.Audit = false }, pods...)
@@ -163,7 +164,7 @@ func TestSharedBudgetFailsClosed(t *testing.T) {
 	t.Parallel()
 	m := newMesh(t)
 	m.guard([]rules.BreakerRule{{Name: "creates", Match: calls("secrets", "create"), Action: rules.Trip, Rate: perHour(10), Shared: true}})
-	p := m.startPod(rules.Pod{})
+	p := m.startPod(ledger.Pod{})
 	require.Equal(t, 1, p.creates(1))
 	require.NoError(t, m.admin.CoordinationV1().Leases(m.ns).Delete(t.Context(), rules.BudgetLeaseName(guardUID), metav1.DeleteOptions{}))
 	code, body := p.generateSecret()
@@ -178,10 +179,10 @@ func TestTripRecoversAndResets(t *testing.T) {
 		m := newMesh(t)
 		rule := rules.BreakerRule{Name: "creates", Match: calls("secrets", "create"), Action: rules.Trip, Rate: perHour(2), Shared: shared}
 		m.guard([]rules.BreakerRule{rule})
-		p, other := m.startPod(rules.Pod{}), m.startPod(rules.Pod{})
+		p, other := m.startPod(ledger.Pod{}), m.startPod(ledger.Pod{})
 		require.Equal(t, 2, p.creates(4))
 		require.Equal(t, shared, other.creates(1) == 0)
-		ack := p.awaitAck("the trip", func(ack rules.Ack) bool { return slices.Contains(ack.Traffic.Tripped, "guard/creates") })
+		ack := p.awaitAck("the trip", func(ack ledger.Ack) bool { return slices.Contains(ack.Traffic.Tripped, "guard/creates") })
 		assert.Equal(t, shared, ack.Traffic.Sources[guardUID].Rules["creates"].OpenedAt.IsZero())
 		m.resetGuard("second", p)
 		require.Equal(t, 2, p.creates(4))
@@ -201,7 +202,7 @@ func TestAuditRefusesNothing(t *testing.T) {
 			{Name: "gets", Match: calls("secrets", "get"), Action: rules.Deny},
 		}
 	})
-	p := m.startPod(rules.Pod{})
+	p := m.startPod(ledger.Pod{})
 	require.Equal(t, 5, p.creates(5))
 	for _, path := range []string{"", "", "/" + m.addSecret("one").Name} {
 		code, _ := p.do(http.MethodGet, m.secretsPath()+path, "")
@@ -222,7 +223,7 @@ func TestAuditRefusesNothing(t *testing.T) {
 func TestReadOnlyOperatorKeepsItsLeaseAndWatch(t *testing.T) {
 	t.Parallel()
 	m, ctx := newMesh(t), t.Context()
-	p := m.startPod(rules.Pod{})
+	p := m.startPod(ledger.Pod{})
 	watch, err := p.client.CoreV1().Secrets(m.ns).Watch(ctx, metav1.ListOptions{})
 	require.NoError(t, err)
 	defer watch.Stop()
@@ -238,16 +239,16 @@ func TestReadOnlyOperatorKeepsItsLeaseAndWatch(t *testing.T) {
 	_, err = p.client.CoordinationV1().Leases(m.ns).Create(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: "leader"}}, metav1.CreateOptions{})
 	require.NoError(t, err)
 
-	m.edit(func(doc *rules.Rules) {
+	m.edit(func(doc *ledger.Ledger) {
 		guard := &doc.Traffic.Breakers[0]
 		guard.Generation, guard.Rules = 2, []rules.BreakerRule{{Name: "new", Match: calls("nodes"), Action: "Quarantine"}}
 	})
-	ack := p.awaitAck("the unreadable rules", func(ack rules.Ack) bool { return ack.Traffic.Sources[guardUID].Unreadable != "" })
+	ack := p.awaitAck("the unreadable rules", func(ack ledger.Ack) bool { return ack.Traffic.Sources[guardUID].Unreadable != "" })
 	assert.Contains(t, ack.Traffic.Sources[guardUID].Unreadable, "Quarantine")
 	assert.Equal(t, "1/", ack.Traffic.Sources[guardUID].Version)
 	assert.Zero(t, p.creates(1), "the last good rules stay in force")
 
-	m.edit(func(doc *rules.Rules) { doc.Traffic = rules.Traffic{} })
+	m.edit(func(doc *ledger.Ledger) { doc.Traffic = rules.Traffic{} })
 	await(t, "the deleted rule to lose its effect", func() bool { return p.creates(1) == 1 })
 	assert.NotContains(t, p.metrics(), `breaker="guard"`)
 	assert.IsType(t, &corev1.Secret{}, (<-watch.ResultChan()).Object, "the watch must have lasted")
@@ -259,7 +260,7 @@ func TestClientGoFinishesUnderThrottle(t *testing.T) {
 	const writes, perSecond = 300, 10
 	pace := rules.BreakerRule{Name: "pace", Match: calls("secrets"), Action: rules.Throttle, Rate: rules.Rate{Requests: perSecond, Interval: time.Second, Burst: 1}, Shared: true}
 	m.guard([]rules.BreakerRule{pace})
-	p := m.startPod(rules.Pod{})
+	p := m.startPod(ledger.Pod{})
 	factory := informers.NewSharedInformerFactoryWithOptions(p.client, 0, informers.WithNamespace(m.ns))
 	informer := factory.Core().V1().Secrets().Informer()
 	var failures atomic.Int32
@@ -287,7 +288,7 @@ func TestThrottleBoundsItsQueue(t *testing.T) {
 	m := newMesh(t)
 	rule := rules.BreakerRule{Name: "pace", Match: calls("secrets"), Action: rules.Throttle, Rate: rules.Rate{Requests: 1, Interval: 45 * time.Second, Burst: 1}}
 	m.guard([]rules.BreakerRule{rule})
-	p := m.startPod(rules.Pod{})
+	p := m.startPod(ledger.Pod{})
 	require.Equal(t, 1, p.creates(1))
 	resp := p.open(http.MethodGet, m.secretsPath(), "")
 	require.Equal(t, http.StatusTooManyRequests, resp.StatusCode, "a turn that is too far off is not waited for")
@@ -325,7 +326,7 @@ func TestManyRulesFitTheAcknowledgement(t *testing.T) {
 		list[i] = rules.BreakerRule{Name: fmt.Sprintf("%063d", i), Match: calls("secrets"), Action: rules.Trip, Rate: perHour(10)}
 	}
 	m.guard(list)
-	p := m.startPod(rules.Pod{})
+	p := m.startPod(ledger.Pod{})
 	require.Equal(t, 1, p.creates(1))
 	m.guard(list, p)
 	assert.Len(t, p.ack().Traffic.Sources[guardUID].Rules, 1000)

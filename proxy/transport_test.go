@@ -25,7 +25,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"ctrlmesh.dev/ctrlmesh/certs"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 )
 
 func (m *mesh) addBigSecret(name string, size int) {
@@ -160,7 +160,7 @@ func TestUpstreamFailureIsAnError(t *testing.T) {
 	for i := range 4 {
 		m.addBigSecret(nameIn(0, fmt.Sprint("s", i)), 500<<10)
 	}
-	for name, entry := range map[string]rules.Pod{"filtered": m.granted(layoutOf(2, noLock, secretsByName), "0"), "passed through": {}} {
+	for name, entry := range map[string]ledger.Pod{"filtered": m.granted(layoutOf(2, noLock, secretsByName), "0"), "passed through": {}} {
 		p := m.startPod(entry)
 		for _, cutAfter := range []int{100 << 10, 1200 << 10} { // Before and after the answer has begun.
 			p.link.set(func() { p.link.cutAfter = cutAfter })
@@ -220,7 +220,7 @@ func TestClientLeavingCancelsTheWatch(t *testing.T) {
 func TestClusterCAAndTokenCanChange(t *testing.T) {
 	t.Parallel()
 	m := newMesh(t)
-	p := m.startPod(rules.Pod{})
+	p := m.startPod(ledger.Pod{})
 	impostor, err := certs.NewCA("another cluster", time.Now(), time.Hour)
 	require.NoError(t, err)
 	p.writeAccountFile("ca.crt", impostor.CertPEM())
@@ -235,24 +235,24 @@ func TestClusterCAAndTokenCanChange(t *testing.T) {
 	p.writeAccountFile("ca.crt", env.Config(t).CAData)
 	code, _ := p.do(http.MethodGet, "/version", "")
 	assert.Equal(t, http.StatusOK, code)
-	epoch := p.assign(rules.Pod{})
-	await(t, "the proxy's own calls to fail", func() bool { return p.logs.FilterMessageSnippet("Cannot read the rules").Len() > 0 })
+	epoch := p.assign(ledger.Pod{})
+	await(t, "the proxy's own calls to fail", func() bool { return p.logs.FilterMessageSnippet("Cannot read the ledger").Len() > 0 })
 	p.writeAccountFile("token", []byte(m.token+"\n"))
-	p.awaitAck("the new epoch", func(ack rules.Ack) bool { return ack.Epoch == epoch })
+	p.awaitAck("the new epoch", func(ack ledger.Ack) bool { return ack.Epoch == epoch })
 }
 
 func TestClientsWithTheirOwnKubeconfigAreReported(t *testing.T) {
 	t.Parallel()
-	p := newMesh(t).startPod(rules.Pod{})
+	p := newMesh(t).startPod(ledger.Pod{})
 	config := env.Config(t)
 	config.Host = p.config.Host
 	_, err := kubernetes.NewForConfigOrDie(config).Discovery().ServerVersion()
 	require.ErrorContains(t, err, "certificate")
-	p.awaitAck("the distrust", func(ack rules.Ack) bool { return strings.Contains(ack.Problem, "does not trust the pod's CA") })
+	p.awaitAck("the distrust", func(ack ledger.Ack) bool { return strings.Contains(ack.Problem, "does not trust the pod's CA") })
 
 	config.CAData, err = os.ReadFile(filepath.Join(p.opts.Trust.Dir, "ca.crt"))
 	require.NoError(t, err)
 	_, err = kubernetes.NewForConfigOrDie(config).CoreV1().Secrets(p.ns).List(t.Context(), metav1.ListOptions{})
 	require.ErrorContains(t, err, "client certificate")
-	p.awaitAck("the certificate", func(ack rules.Ack) bool { return strings.Contains(ack.Problem, "client certificate") })
+	p.awaitAck("the certificate", func(ack ledger.Ack) bool { return strings.Contains(ack.Problem, "client certificate") })
 }

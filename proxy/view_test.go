@@ -25,7 +25,7 @@ import (
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
 const (
@@ -55,7 +55,7 @@ func halfAndHalf(t *testing.T) (p *pod, mine []string) {
 		}
 		labels := []string{"rank", strconv.Itoa(i)}
 		if i%2 == 1 {
-			labels = append(labels, rules.NameSlotLabel, strconv.Itoa(rules.Slot(name)))
+			labels = append(labels, ownership.NameSlotLabel, strconv.Itoa(ownership.Slot(name)))
 		}
 		m.addSecret(name, labels...)
 	}
@@ -228,7 +228,7 @@ func TestLabellingIsAPlainModification(t *testing.T) {
 	defer w.Stop()
 	for _, name := range []string{nameIn(1, "a-theirs"), nameIn(0, "b-mine")} {
 		m.addSecret(name)
-		patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:"%d"}}}`, rules.NameSlotLabel, rules.Slot(name))
+		patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:"%d"}}}`, ownership.NameSlotLabel, ownership.Slot(name))
 		_, err := m.admin.CoreV1().Secrets(m.ns).Patch(t.Context(), name, types.MergePatchType, patch, metav1.PatchOptions{})
 		require.NoError(t, err)
 		require.NoError(t, m.admin.CoreV1().Secrets(m.ns).Delete(t.Context(), name, metav1.DeleteOptions{}))
@@ -264,7 +264,7 @@ func TestCustomResourcesByNamespace(t *testing.T) {
 			return err == nil
 		})
 	}
-	resource := rules.Resource{Group: things.Group, Resource: "things", Label: rules.NamespaceSlotLabel, Shared: namespaces[2:]}
+	resource := ownership.Resource{Group: things.Group, Resource: "things", Label: ownership.NamespaceSlotLabel, Shared: namespaces[2:]}
 	p := m.startPod(m.granted(layoutOf(2, noLock, resource), "0"))
 	path, want := "/apis/"+things.GroupVersion().String()+"/things", []string{"a-mine-0", "c-mine-0"}
 

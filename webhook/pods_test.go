@@ -12,8 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
 const marked = `{annotations: {ctrlmesh.dev/inject: "true"}}`
@@ -159,14 +160,14 @@ func testPinsRevision(t *testing.T) {
 	}
 	require.Equal(t, "app:2", u.createPod(newPod("set-0")).Spec.Containers[0].Image, "there is no ledger yet")
 
-	ledger, err := (&rules.Rules{
-		Layouts: map[string]*rules.Layout{"l": {}},
-		Configs: map[string]*rules.Config{"c": {Layout: "l", Rollouts: map[string]*rules.Rollout{
+	stored, err := (&ledger.Ledger{
+		Layouts: map[string]*ownership.Layout{"l": {}},
+		Configs: map[string]*ledger.Config{"c": {Layout: "l", Rollouts: map[string]*ledger.Rollout{
 			"StatefulSet/set": {Revision: "set-new", Stable: "set-old", Pins: map[string]string{"set-2": "set-new", "set-3": "set-gone"}},
 		}}},
 	}).Encode()
 	require.NoError(t, err)
-	u.mustCreate(fmt.Sprintf(`{apiVersion: v1, kind: ConfigMap, metadata: {name: %s}, data: {%s: %q}}`, rules.ConfigMapName, rules.ConfigMapKey, ledger))
+	u.mustCreate(fmt.Sprintf(`{apiVersion: v1, kind: ConfigMap, metadata: {name: %s}, data: {%s: %q}}`, ledger.ConfigMapName, ledger.ConfigMapKey, stored))
 
 	held := u.createPod(newPod("set-1"))
 	require.Equal(t, map[string]string{podspec.Inject: "true", podspec.MeshedLabel: "true", "version": "old", "controller-revision-hash": "set-old"}, held.Labels)

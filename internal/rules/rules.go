@@ -1,231 +1,216 @@
-// Package rules is the contract between the manager and the proxies: the ledger that the manager writes, the
-// acknowledgements that proxies answer with, and the pure functions that say which shard owns an object.
-//
-// Readers ignore fields that they do not know, so releases add fields freely. Version changes only when an older
-// reader would act wrongly on the document; such a reader keeps its last good rules and reports the problem.
+// Package rules holds circuit breakers and faults in the form in which the ledger carries them to the proxies.
 package rules
 
 import (
-	"encoding/json"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 )
 
-const (
-	// ConfigMapName is the ledger, one per namespace that has meshed pods.
-	ConfigMapName = "ctrlmesh-rules"
-	// ConfigMapKey is where in the ConfigMap's data the document is.
-	ConfigMapKey = "rules.json"
-	// Version is the format that this release reads and writes.
-	Version = 1
-	// MaxBytes is the largest document that is written; a ConfigMap holds 1 MiB.
-	MaxBytes = 1000 << 10
-	// MaxLayoutBytes is what one layout for each config may take, together. A handover that is edited on its way keeps
-	// three; beside MaxTrafficBytes, that leaves 200 KiB for pods.
-	MaxLayoutBytes = 96 << 10
-)
+// MaxTrafficBytes is the share of the ledger that circuit breakers and faults may take.
+const MaxTrafficBytes = 512 << 10
 
-// Rules is the ledger of one namespace.
-type Rules struct {
-	Version int `json:"version"`
-	// Pods has an entry for each meshed pod, by UID, kept until the pod can no longer write.
-	Pods map[string]*Pod `json:"pods,omitempty"`
-	// Layouts holds, by Layout.ID, every layout that a pod or a config refers to.
-	Layouts map[string]*Layout `json:"layouts,omitempty"`
-	// Configs is the manager's record of each ShardingConfig, by name.
-	Configs map[string]*Config `json:"configs,omitempty"`
-	// Traffic holds the circuit breakers and faults, and says which pods they apply to.
-	Traffic Traffic `json:"traffic,omitzero"`
+// Traffic holds a namespace's circuit breakers and faults, each in order of name.
+type Traffic struct {
+	// Pods are the UIDs that Source.Pods point into.
+	Pods       []string    `json:"pods,omitempty"`
+	Breakers   []Breaker   `json:"breakers,omitempty"`
+	Injections []Injection `json:"injections,omitempty"`
 }
 
-// Pod is what one pod may see and do.
-//
-// A proxy applies its entry, then acknowledges it (see Ack), and only after its first acknowledgement of an entry
-// without Wait is stored does it pass its startup probe or serve the operator. Its first read of the ledger, and every
-// relist, is a consistent read, and it never applies an entry with a lower Epoch than the one in force. If the
-// ConfigMap vanishes or cannot be decoded, the entry in force stays. If a readable ledger has no entry for a pod
-// that was sharded, the proxy keeps its view and drops its grant.
-type Pod struct {
-	Name string `json:"name"`
-	// Epoch grows whenever a field that the proxy acts on changes.
-	Epoch int64 `json:"epoch"`
-	// Wait keeps the operator from starting. Every sharded pod begins so, and gets its shard once its proxy has
-	// acknowledged. Wait is never set again after it was cleared.
-	Wait bool `json:"wait,omitempty"`
-	// Config names the pod's ShardingConfig. With none, and no Wait, the proxy passes everything.
-	Config string `json:"config,omitempty"`
-	// Shard and View, a layout's ID, say what the pod reads: see Rules.Access. They change under a running operator only
-	// with the Live policy; the proxy then compares old and new with View.Equal, and if they differ it ends the old
-	// view's responses and makes the operator list again. A changed Shard also means another lock, not yet held.
-	// A Config with neither View nor Wait is a revocation after the ledger was lost: keep the view, drop the grant.
-	Shard string `json:"shard,omitempty"`
-	View  string `json:"view,omitempty"`
-	// Grant lists layout IDs. The pod may write what Shard may write in every one of them, provided that it holds its
-	// shard's lock (or the lock's type is None). With no grant it writes no sharded object, and it may not take or
-	// renew the lock, only read or release it.
-	Grant []string `json:"grant,omitempty"`
-
-	// The rest is the manager's own record.
-
-	// Held lists earlier grants under which the pod may still be writing, until it acknowledges Epoch.
-	Held [][]string `json:"held,omitempty"`
-	// Unknown marks a pod found running after the ledger was lost, which may hold any grant.
-	Unknown bool `json:"unknown,omitempty"`
-	// Since is when the manager began to wait for Held to be given up.
-	Since time.Time `json:"since,omitzero"`
-	// Leaving means that the pod is giving up its shard, to be moved or replaced.
-	Leaving bool `json:"leaving,omitempty"`
-	// Evict means that the pod is to be deleted.
-	Evict bool `json:"evict,omitempty"`
-	// Admitted and Displaced drive the readiness gate: it is open for a pod that is the first and not the second.
-	Admitted  bool `json:"admitted,omitempty"`
-	Displaced bool `json:"displaced,omitempty"`
-	// QuietAt is when the last write of a pod that left without a word must have ended.
-	QuietAt time.Time `json:"quietAt,omitzero"`
-}
-
-// Config is the manager's record of a ShardingConfig. It outlives the object until the last grant is gone.
-type Config struct {
-	// Selector picks the operator's pods.
-	Selector string `json:"selector"`
-	// Layout is the ID of the layout in force. Its owners are the ones that errors and commands name.
-	Layout string `json:"layout"`
-	// Next is the layout that pods are being readied for.
-	Next string `json:"next,omitempty"`
-	// NextSince is when that began.
-	NextSince time.Time `json:"nextSince,omitzero"`
-	// Claims are the operator's original locks that the manager holds or may hold.
-	Claims []Claim `json:"claims,omitempty"`
-	// UnevenSince is when the shards' numbers of pods began to differ by more than one.
-	UnevenSince time.Time `json:"unevenSince,omitzero"`
-	// Rollouts is kept by workload, such as "Deployment/widget".
-	Rollouts map[string]*Rollout `json:"rollouts,omitempty"`
-}
-
-// Claim records a lock before the manager takes it, so that no crash can leave it held and forgotten.
-type Claim struct {
-	Lock Lock `json:"lock"`
-	// Term is part of the holder's name, and 0 once the lock is to be released. A lock that is wanted again is rewritten
-	// under a new term, which makes a stale manager's release of it fail.
-	Term int64 `json:"term,omitempty"`
-}
-
-// Rollout is how far a workload's newest revision has come.
-type Rollout struct {
-	// Revision is the newest one. Stable is the last that all shards ran.
-	Revision string `json:"revision"`
-	Stable   string `json:"stable"`
-	// Accepts lists the revisions that a shard may run, where that is not just Stable.
-	Accepts map[string][]string `json:"accepts,omitempty"`
-	// Shard is the one whose turn it is, since Since.
-	Shard string    `json:"shard,omitempty"`
-	Since time.Time `json:"since,omitzero"`
-	// Once its old pods are gone, LeaderlessSince times the wait for a new one to lead, and SoakSince the soak.
-	LeaderlessSince time.Time `json:"leaderlessSince,omitzero"`
-	SoakSince       time.Time `json:"soakSince,omitzero"`
-	// Halted says why the rollout stopped. Retry notes that it has been paused since.
-	Halted string `json:"halted,omitempty"`
-	Retry  bool   `json:"retry,omitempty"`
-	// Pins gives, by name, the revision that a StatefulSet's pod comes back at, where that is not Stable.
-	Pins map[string]string `json:"pins,omitempty"`
-}
-
-// PinnedRevision returns the name of the ControllerRevision that a new pod of a StatefulSet must run, or "" if no
-// rollout has a say.
-func (r *Rules) PinnedRevision(statefulSet, pod string) string {
-	for _, config := range r.Configs {
-		if rollout := config.Rollouts["StatefulSet/"+statefulSet]; rollout != nil {
-			if pin := rollout.Pins[pod]; pin != "" {
-				return pin
-			}
-			return rollout.Stable
+// For returns what applies to one pod.
+func (t *Traffic) For(podUID string) (breakers []Breaker, injections []Injection) {
+	pod := slices.Index(t.Pods, podUID)
+	for _, b := range t.Breakers {
+		if slices.Contains(b.Pods, pod) {
+			breakers = append(breakers, b)
 		}
 	}
-	return ""
-}
-
-// Encode returns the document for the ConfigMap. Equal rules give equal bytes.
-func (r *Rules) Encode() (string, error) {
-	r.Version = Version
-	data, err := json.Marshal(r)
-	if err != nil {
-		return "", fmt.Errorf("encode rules: %w", err)
-	}
-	if len(data) > MaxBytes {
-		return "", fmt.Errorf("the rules take %d bytes and a ConfigMap holds %d: spread the meshed operators over more namespaces", len(data), MaxBytes)
-	}
-	return string(data), nil
-}
-
-// Decode reads a document and checks that it is whole.
-func Decode(data string) (*Rules, error) {
-	var r Rules
-	if err := json.Unmarshal([]byte(data), &r); err != nil {
-		return nil, fmt.Errorf("read rules: %w", err)
-	}
-	if r.Version != Version {
-		return nil, &VersionError{Found: r.Version}
-	}
-	if err := r.check(); err != nil {
-		return nil, fmt.Errorf("read rules: %w", err)
-	}
-	return &r, nil
-}
-
-// VersionError reports a document in a format that this release does not know.
-type VersionError struct{ Found int }
-
-func (e *VersionError) Error() string {
-	return fmt.Sprintf("the rules have format %d and this release reads format %d: upgrade it", e.Found, Version)
-}
-
-func (r *Rules) check() error {
-	for id, layout := range r.Layouts {
-		if layout == nil {
-			return fmt.Errorf("layout %q is empty", id)
+	for _, i := range t.Injections {
+		if slices.Contains(i.Pods, pod) {
+			injections = append(injections, i)
 		}
 	}
-	for name, config := range r.Configs {
-		if config == nil {
-			return fmt.Errorf("config %q is empty", name)
-		}
-		for workload, rollout := range config.Rollouts {
-			if rollout == nil {
-				return fmt.Errorf("the rollout of %s is empty", workload)
-			}
-		}
-	}
-	for uid, pod := range r.Pods {
-		if pod == nil {
-			return fmt.Errorf("pod %q is empty", uid)
-		}
-	}
-	for id := range r.LayoutsInUse() {
-		if r.Layouts[id] == nil {
-			return fmt.Errorf("layout %q is referred to but missing", id)
+	return breakers, injections
+}
+
+// Source names the object that some rules come from, and the pods that it selects.
+type Source struct {
+	Name       string `json:"name"`
+	UID        string `json:"uid"`
+	Generation int64  `json:"generation"`
+	// Round changes with each reset of a breaker.
+	Round    string `json:"round,omitempty"`
+	Selector string `json:"selector,omitempty"`
+	Pods     []int  `json:"pods,omitempty"`
+}
+
+// Version is what a proxy acknowledges. It changes whenever the rules do.
+func (s *Source) Version() string { return fmt.Sprintf("%d/%s", s.Generation, s.Round) }
+
+// Match selects the requests that fit any of its entries.
+type Match struct {
+	Resources []ResourceMatch `json:"resources,omitempty"`
+	HTTP      []HTTPMatch     `json:"http,omitempty"`
+}
+
+// ResourceMatch selects calls to the apiserver. Every value is a glob, and an empty list means any.
+type ResourceMatch struct {
+	Groups     []string `json:"groups,omitempty"`
+	Resources  []string `json:"resources,omitempty"`
+	Verbs      []string `json:"verbs,omitempty"`
+	Namespaces []string `json:"namespaces,omitempty"`
+	Names      []string `json:"names,omitempty"`
+}
+
+// HTTPMatch selects outbound calls. ParseURLPattern reads its URL.
+type HTTPMatch struct {
+	URL     string   `json:"url"`
+	Methods []string `json:"methods,omitempty"`
+}
+
+func (m *Match) check() error {
+	for _, entry := range m.HTTP {
+		if _, err := ParseURLPattern(entry.URL); err != nil {
+			return fmt.Errorf("the URL %q %w", entry.URL, err)
 		}
 	}
 	return nil
 }
 
-// LayoutsInUse returns the IDs that pods and configs refer to.
-func (r *Rules) LayoutsInUse() map[string]bool {
-	used := map[string]bool{}
-	for _, config := range r.Configs {
-		used[config.Layout] = true
-		if config.Next != "" {
-			used[config.Next] = true
+// Action is what a breaker's rule does.
+type Action string
+
+// The actions.
+const (
+	Trip     Action = "Trip"
+	Throttle Action = "Throttle"
+	Deny     Action = "Deny"
+	Allow    Action = "Allow"
+)
+
+// Breaker is a CircuitBreaker with its defaults filled in.
+type Breaker struct {
+	Source
+	Audit bool          `json:"audit,omitempty"`
+	Rules []BreakerRule `json:"rules"`
+}
+
+// BreakerRule is one limit.
+type BreakerRule struct {
+	Name   string `json:"name"`
+	Match  Match  `json:"match"`
+	Action Action `json:"action"`
+	Rate   Rate   `json:"rate,omitzero"`
+	// Shared means that the budget is kept in the breaker's Lease, for all pods.
+	Shared       bool          `json:"shared,omitempty"`
+	RecoverAfter time.Duration `json:"recoverAfter,omitempty"`
+}
+
+// Check returns an error if this release cannot enforce the breaker as it is meant.
+func (b *Breaker) Check() error {
+	for i := range b.Rules {
+		if err := b.Rules[i].check(); err != nil {
+			return fmt.Errorf("rule %q: %w", b.Rules[i].Name, err)
 		}
 	}
-	for _, pod := range r.Pods {
-		if pod.View != "" {
-			used[pod.View] = true
+	return nil
+}
+
+func (r *BreakerRule) check() error {
+	switch r.Action {
+	case Allow, Deny:
+	case Trip, Throttle:
+		if r.Rate.Requests < 1 || r.Rate.Burst < 1 || r.Rate.Interval <= 0 {
+			return errors.New("its rate is missing or not above zero")
 		}
-		for _, grant := range append([][]string{pod.Grant}, pod.Held...) {
-			for _, id := range grant {
-				used[id] = true
-			}
+	default:
+		return fmt.Errorf("this release does not know the action %q", r.Action)
+	}
+	return r.Match.check()
+}
+
+// Effect is what a fault does.
+type Effect string
+
+// The effects.
+const (
+	Abort        Effect = "abort"
+	Delay        Effect = "delay"
+	DropResponse Effect = "dropResponse"
+	WatchLag     Effect = "watchLag"
+	WatchExpiry  Effect = "watchExpiry"
+)
+
+// Injection is a FaultInjection.
+type Injection struct {
+	Source
+	Until  time.Time `json:"until"`
+	Faults []Fault   `json:"faults"`
+}
+
+// Fault is one effect on a share of some requests.
+type Fault struct {
+	Name    string `json:"name"`
+	Match   Match  `json:"match"`
+	Percent int    `json:"percent"`
+	Effect  Effect `json:"effect"`
+	// Status goes with Abort; Duration with Delay, WatchLag and WatchExpiry.
+	Status   int           `json:"status,omitempty"`
+	Duration time.Duration `json:"duration,omitempty"`
+}
+
+// Check returns an error if this release cannot inject the faults as they are meant.
+func (i *Injection) Check() error {
+	for n := range i.Faults {
+		if err := i.Faults[n].check(); err != nil {
+			return fmt.Errorf("fault %q: %w", i.Faults[n].Name, err)
 		}
 	}
-	return used
+	return nil
+}
+
+func (f *Fault) check() error {
+	switch f.Effect {
+	case Delay, DropResponse, WatchLag, WatchExpiry:
+	case Abort:
+		if f.Status < 400 || f.Status > 599 {
+			return fmt.Errorf("%d is not an error status", f.Status)
+		}
+	default:
+		return fmt.Errorf("this release does not know the effect %q", f.Effect)
+	}
+	return f.Match.check()
+}
+
+// TrafficAck is a proxy's report on circuit breakers and faults.
+type TrafficAck struct {
+	// Tripped names the breaker rules that this pod's own requests opened or, in Audit mode, would have, as
+	// "BREAKER/RULE", while they stay open. A rollout halts on it.
+	Tripped []string `json:"tripped,omitempty"`
+	// Sources has an entry, by UID, for each object that selects the pod.
+	Sources map[string]SourceAck `json:"sources,omitempty"`
+}
+
+// SourceAck reports on one CircuitBreaker or FaultInjection.
+type SourceAck struct {
+	// Version is the Source.Version in force, if any is.
+	Version string `json:"version,omitempty"`
+	// Unreadable says why the ledger's version is not.
+	Unreadable string `json:"unreadable,omitempty"`
+	// Uncovered says why the calls that an http entry means do not reach the proxy.
+	Uncovered string `json:"uncovered,omitempty"`
+	// Rules has an entry, by name, for each rule or fault that has matched a request.
+	Rules map[string]RuleAck `json:"rules,omitempty"`
+}
+
+// RuleAck counts what a rule or fault has done since the proxy got it.
+type RuleAck struct {
+	Matched  int64 `json:"matched,omitempty"`
+	Delayed  int64 `json:"delayed,omitempty"`
+	Refused  int64 `json:"refused,omitempty"`
+	Injected int64 `json:"injected,omitempty"`
+	// OpenedAt is set while a Trip rule with a budget of the pod's own is open.
+	OpenedAt time.Time `json:"openedAt,omitzero"`
 }

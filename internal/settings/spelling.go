@@ -9,8 +9,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
 const prefix = "ctrlmesh.dev/"
@@ -21,7 +21,7 @@ var meshPrefix = regexp.MustCompile(`(?i)^(ctrl|controller)-?mesh([.][a-z]+)?/`)
 // ownKeys are written by the mesh itself.
 var ownKeys = []string{
 	podspec.MeshedLabel, podspec.ShardLabel, podspec.ManagedLabel, podspec.Enrolled,
-	rules.NamespaceSlotLabel, rules.NameSlotLabel,
+	ownership.NamespaceSlotLabel, ownership.NameSlotLabel,
 }
 
 // maxTypos is how many wrong, missing or extra letters still make a key a misspelling.

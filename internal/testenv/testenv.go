@@ -7,6 +7,7 @@
 package testenv
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -14,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
 	"github.com/stretchr/testify/require"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -22,6 +24,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"ctrlmesh.dev/ctrlmesh/internal/repo"
 )
@@ -30,6 +33,8 @@ import (
 type Env struct {
 	server envtest.Environment
 	crds   bool
+	// leaseEtcd is nil unless Leases have an etcd of their own.
+	leaseEtcd *envtest.Etcd
 
 	once   sync.Once
 	config *rest.Config
@@ -47,6 +52,11 @@ func WithFlag(name, value string) Option {
 	return func(e *Env) { e.server.ControlPlane.GetAPIServer().Configure().Set(name, value) }
 }
 
+// WithLeaseEtcd stores Leases in a second etcd, as large clusters do.
+func WithLeaseEtcd() Option {
+	return func(e *Env) { e.leaseEtcd = &envtest.Etcd{StartTimeout: time.Minute, StopTimeout: time.Minute} }
+}
+
 // New starts nothing.
 func New(options ...Option) *Env {
 	e := &Env{}
@@ -59,17 +69,26 @@ func New(options ...Option) *Env {
 // Run runs the package's tests, stops the apiserver, and returns the exit code.
 func (e *Env) Run(m *testing.M) int {
 	code := m.Run()
-	if e.config == nil {
-		return code
-	}
-	if err := e.server.Stop(); err != nil {
+	if err := e.Stop(); err != nil {
 		fmt.Fprintln(os.Stderr, "stopping the test apiserver:", err)
 		return 1
 	}
 	return code
 }
 
+// Stop is for an Env that a single test has made for itself.
+func (e *Env) Stop() (err error) {
+	if e.config != nil {
+		err = e.server.Stop()
+	}
+	if e.leaseEtcd != nil && e.leaseEtcd.URL != nil {
+		err = errors.Join(err, e.leaseEtcd.Stop())
+	}
+	return err
+}
+
 func (e *Env) start() (*rest.Config, error) {
+	log.SetLogger(logr.Discard()) // Unless the test has set one: only the first call counts.
 	etcd, err := repo.Tool("etcd")
 	if err != nil {
 		return nil, err
@@ -83,6 +102,13 @@ func (e *Env) start() (*rest.Config, error) {
 	plane.GetAPIServer().Path = apiserver
 	if plane.KubectlPath, err = repo.Tool("kubectl"); err != nil {
 		return nil, err
+	}
+	if e.leaseEtcd != nil {
+		e.leaseEtcd.Path = etcd
+		if err := e.leaseEtcd.Start(); err != nil {
+			return nil, err
+		}
+		plane.GetAPIServer().Configure().Set("etcd-servers-overrides", "coordination.k8s.io/leases#"+e.leaseEtcd.URL.String())
 	}
 	// Without this, a watch that a test left open holds up the apiserver's exit for a minute.
 	plane.GetAPIServer().Configure().Set("shutdown-watch-termination-grace-period", "1s")

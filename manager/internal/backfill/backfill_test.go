@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/backfill"
 )
 
@@ -35,8 +35,8 @@ func TestEachResourceGetsItsLabels(t *testing.T) {
 	require.Equal(t, metav1.ConditionTrue, f.await(none, backfill.ReasonDisabled).Status)
 	require.Equal(t, metav1.ConditionTrue, f.await(first, backfill.ReasonLabelled).Status)
 	f.await(second, backfill.ReasonLabelled)
-	assert.Equal(t, map[string]string{"own": "kept", rules.NamespaceSlotLabel: slot(f.namespace), rules.NameSlotLabel: slot("both")}, f.labels(both))
-	assert.Equal(t, map[string]string{corev1.LabelMetadataName: f.namespace, rules.NameSlotLabel: slot(f.namespace)},
+	assert.Equal(t, map[string]string{"own": "kept", ownership.NamespaceSlotLabel: slot(f.namespace), ownership.NameSlotLabel: slot("both")}, f.labels(both))
+	assert.Equal(t, map[string]string{corev1.LabelMetadataName: f.namespace, ownership.NameSlotLabel: slot(f.namespace)},
 		f.labels(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.namespace}}))
 	assert.Empty(t, f.labels(readAll))
 	assert.Empty(t, f.labels(account))
@@ -52,16 +52,16 @@ func TestLabelsAreRepaired(t *testing.T) {
 	f := newFixture(t, allVerbs...)
 	f.await(f.config("", core("configmaps")), backfill.ReasonLabelled)
 	object := f.configMap("a", nil)
-	f.awaitLabel(object, rules.NamespaceSlotLabel, f.namespace)
+	f.awaitLabel(object, ownership.NamespaceSlotLabel, f.namespace)
 	for _, value := range []string{`null`, `"999"`} {
-		damage := fmt.Sprintf(`{"metadata":{"labels":{%q:%s}}}`, rules.NamespaceSlotLabel, value)
+		damage := fmt.Sprintf(`{"metadata":{"labels":{%q:%s}}}`, ownership.NamespaceSlotLabel, value)
 		f.patch(object, damage)
-		f.awaitLabel(object, rules.NamespaceSlotLabel, f.namespace)
+		f.awaitLabel(object, ownership.NamespaceSlotLabel, f.namespace)
 
 		f.stop()
 		f.patch(object, damage)
 		f.start()
-		f.awaitLabel(object, rules.NamespaceSlotLabel, f.namespace)
+		f.awaitLabel(object, ownership.NamespaceSlotLabel, f.namespace)
 	}
 }
 
@@ -71,7 +71,7 @@ func TestSweepGoesPastOnePageAndTakesWrongLabelsFirst(t *testing.T) {
 		object := &corev1.PodTemplate{ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: name}}
 		object.Template.Spec.Containers = []corev1.Container{{Name: "a", Image: "a"}}
 		if slot != "" {
-			object.Labels = map[string]string{rules.NamespaceSlotLabel: slot}
+			object.Labels = map[string]string{ownership.NamespaceSlotLabel: slot}
 		}
 		require.NoError(t, f.client.Create(t.Context(), object))
 		return object
@@ -81,8 +81,8 @@ func TestSweepGoesPastOnePageAndTakesWrongLabelsFirst(t *testing.T) {
 	}
 	missing, wrong := template("a", ""), template("c", "999")
 	f.await(f.config("", core("podtemplates")), backfill.ReasonLabelled)
-	assert.Equal(t, slot(f.namespace), f.labels(missing)[rules.NamespaceSlotLabel])
-	assert.Equal(t, slot(f.namespace), f.labels(wrong)[rules.NamespaceSlotLabel])
+	assert.Equal(t, slot(f.namespace), f.labels(missing)[ownership.NamespaceSlotLabel])
+	assert.Equal(t, slot(f.namespace), f.labels(wrong)[ownership.NamespaceSlotLabel])
 	var first, second int
 	_, err := fmt.Sscan(wrong.ResourceVersion+" "+missing.ResourceVersion, &first, &second)
 	require.NoError(t, err)
@@ -92,7 +92,7 @@ func TestSweepGoesPastOnePageAndTakesWrongLabelsFirst(t *testing.T) {
 func TestWebhookIsCalledOnlyWhenNeeded(t *testing.T) {
 	f := newFixture(t, "list") // without patch, only the test writes
 	config := f.config("", core("configmaps"))
-	right := map[string]string{rules.NamespaceSlotLabel: slot(f.namespace)}
+	right := map[string]string{ownership.NamespaceSlotLabel: slot(f.namespace)}
 	called := func(key string) bool { _, ok := f.calls.Load(key); return ok }
 	require.Eventually(t, func() bool {
 		probe := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: "probe"}}
@@ -188,7 +188,7 @@ func TestOneRefusalDoesNotHoldUpTheRest(t *testing.T) {
 	message := f.await(config, backfill.ReasonFailed).Message
 	assert.Contains(t, message, f.namespace+"/frozen")
 	assert.Contains(t, message, "change freeze")
-	assert.Equal(t, slot(f.namespace), f.labels(other)[rules.NamespaceSlotLabel])
+	assert.Equal(t, slot(f.namespace), f.labels(other)[ownership.NamespaceSlotLabel])
 
 	require.NoError(t, f.client.Delete(t.Context(), binding))
 	f.await(config, backfill.ReasonLabelled)

@@ -28,7 +28,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/testenv"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/backfill"
 )
@@ -190,4 +190,4 @@ func (f *fixture) awaitLabel(object client.Object, label, text string) {
 	}, patience, tick)
 }
 
-func slot(text string) string { return strconv.Itoa(rules.Slot(text)) }
+func slot(text string) string { return strconv.Itoa(ownership.Slot(text)) }

@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/discovery"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
 // target is one label on one resource. Configs that want the same share it.
@@ -25,10 +25,10 @@ type target struct {
 
 // slot is the label's right value for an object.
 func (t target) slot(object metav1.Object) string {
-	if t.label == rules.NameSlotLabel {
-		return strconv.Itoa(rules.Slot(object.GetName()))
+	if t.label == ownership.NameSlotLabel {
+		return strconv.Itoa(ownership.Slot(object.GetName()))
 	}
-	return strconv.Itoa(rules.Slot(object.GetNamespace()))
+	return strconv.Itoa(ownership.Slot(object.GetNamespace()))
 }
 
 // labelledResources yields the resources whose objects a config wants labelled, whether they exist or not.
@@ -89,9 +89,9 @@ func discover(client discovery.DiscoveryInterface, configs []v1alpha1.ShardingCo
 func (c catalog) resolve(config *v1alpha1.ShardingConfig) (targets []target, missing []string) {
 	for name, shardBy := range labelledResources(config) {
 		if resource, ok := c[name]; ok {
-			t := target{name.WithVersion(resource.Version), rules.NamespaceSlotLabel}
+			t := target{name.WithVersion(resource.Version), ownership.NamespaceSlotLabel}
 			if shardBy == v1alpha1.ShardByName || !resource.Namespaced {
-				t.label = rules.NameSlotLabel
+				t.label = ownership.NameSlotLabel
 			}
 			targets = append(targets, t)
 		}

@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
 // configurationName is installed with the mesh. Only its rules and match conditions are written here.
@@ -23,8 +23,8 @@ const configurationName = "ctrlmesh-slots"
 
 // webhookNames says which webhook stamps each label.
 var webhookNames = map[string]string{
-	rules.NamespaceSlotLabel: "namespace-slot.ctrlmesh.dev",
-	rules.NameSlotLabel:      "name-slot.ctrlmesh.dev",
+	ownership.NamespaceSlotLabel: "namespace-slot.ctrlmesh.dev",
+	ownership.NameSlotLabel:      "name-slot.ctrlmesh.dev",
 }
 
 // watchWebhooks asks for a sync whenever the configuration changes, as when the manifest is applied again.
@@ -73,9 +73,9 @@ func webhookRules(configs []v1alpha1.ShardingConfig, label string) []admissionv1
 		for resource, shardBy := range labelledResources(&configs[i]) {
 			scope := admissionv1.NamespacedScope
 			switch byName := shardBy == v1alpha1.ShardByName; {
-			case label == rules.NameSlotLabel && byName:
+			case label == ownership.NameSlotLabel && byName:
 				scope = admissionv1.AllScopes
-			case label == rules.NameSlotLabel:
+			case label == ownership.NameSlotLabel:
 				scope = admissionv1.ClusterScope
 			case byName:
 				continue

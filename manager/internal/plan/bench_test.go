@@ -18,13 +18,13 @@ func BenchmarkPlan(b *testing.B) {
 		w.until("it is served", w.served)
 		for _, phase := range []string{"rest", "reshard"} {
 			b.Run(fmt.Sprintf("shards=%d/pods=%d/%s", size.shards, size.pods, phase), func(b *testing.B) {
-				var ledger string
+				var stored string
 				for b.Loop() {
 					var err error
-					ledger, err = Make(w.snapshot(), w.now).Ledger.Encode()
+					stored, err = Make(w.snapshot(), w.now).Ledger.Encode()
 					require.NoError(b, err)
 				}
-				b.ReportMetric(float64(len(ledger))/1024, "ledger-KiB")
+				b.ReportMetric(float64(len(stored))/1024, "ledger-KiB")
 			})
 			w.config.Spec.Root.Shards--
 		}

@@ -9,8 +9,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
 // diagnose says why the config is not ready, causes before symptoms, or returns nil.
@@ -110,7 +111,7 @@ func (o *operator) wrongLock(unserved, unlisted []string) *problem {
 	switch {
 	case len(unlisted) == 0 || o.record.Next != "":
 		return nil
-	case lock.Kind == rules.NoLock:
+	case lock.Kind == election.None:
 		return &problem{"WrongLock", fmt.Sprintf("The operator uses %s, so only one of its pods would work. Name it in spec.leaderElection.", unlisted[0])}
 	case len(unserved) == len(o.current().Shards):
 		return &problem{"WrongLock", fmt.Sprintf("The operator uses %s, but spec.leaderElection names %s. Correct it; until then no shard can write.", unlisted[0], lock)}
@@ -128,7 +129,7 @@ func (o *operator) understaffed() *problem {
 	return nil
 }
 
-func (o *operator) tooFewPods(layout *rules.Layout) *problem {
+func (o *operator) tooFewPods(layout *ownership.Layout) *problem {
 	empty, pods := o.unstaffable(layout), len(filter(o.pods, (*member).staying))
 	advice := fmt.Sprintf("%d shards need a pod each, and there are %d. Scale the operator up by %d.", len(layout.Shards), pods, len(empty))
 	if selector := layout.Shard(empty[0]).PodSelector; selector != "" {
@@ -174,7 +175,7 @@ func (o *operator) handingOver() *problem {
 
 // deadlockProne finds a workload that waits for a pod which cannot start: with no lock, a pod starts only when a shard is free.
 func (o *operator) deadlockProne() *problem {
-	if LockOf(o.ShardingConfig).Kind != rules.NoLock {
+	if LockOf(o.ShardingConfig).Kind != election.None {
 		return nil
 	}
 	for _, name := range o.workloads {
@@ -195,7 +196,7 @@ func (o *operator) unpaceable() *problem {
 	var causes []string
 	for _, name := range o.workloads {
 		w := o.Workloads[name]
-		if !w.Stateful && LockOf(o.ShardingConfig).Kind == rules.NoLock {
+		if !w.Stateful && LockOf(o.ShardingConfig).Kind == election.None {
 			causes = append(causes, name+": pacing a Deployment needs standbys, so turn leader election on or use a StatefulSet."+unpaced)
 		} else if w.Unpaceable != "" {
 			causes = append(causes, name+": "+w.Unpaceable+"."+unpaced)

@@ -8,11 +8,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 )
 
 func TestStatusExplainsTrouble(t *testing.T) {
-	eachAck := func(s *Snapshot, change func(*rules.Ack)) {
+	eachAck := func(s *Snapshot, change func(*ledger.Ack)) {
 		for _, ack := range s.Acks {
 			change(ack)
 		}
@@ -24,7 +24,7 @@ func TestStatusExplainsTrouble(t *testing.T) {
 	}{
 		"a missing resource": {func(s *Snapshot) { s.Configs[0].Namespaced = nil }, ready, "ResourceNotFound", `no resource "widgets"`},
 		"a wrong lock": {func(s *Snapshot) {
-			eachAck(s, func(a *rules.Ack) { *a = rules.Ack{Epoch: a.Epoch, UnlistedLocks: []string{"Lease operators/real"}} })
+			eachAck(s, func(a *ledger.Ack) { *a = ledger.Ack{Epoch: a.Epoch, UnlistedLocks: []string{"Lease operators/real"}} })
 		}, ready, "WrongLock", "uses Lease operators/real, but spec.leaderElection names Lease operators/leader"},
 		"too few pods": {func(s *Snapshot) {
 			s.Pods, s.Workloads["Deployment/op"].Replicas = s.Pods[:1], 1
@@ -34,7 +34,7 @@ func TestStatusExplainsTrouble(t *testing.T) {
 			s.Pods = append(s.Pods, Pod{UID: "x", Name: "stray", Labels: s.Pods[0].Labels})
 		}, ready, "PodNotMeshed", "Pod stray has no proxy"},
 		"a stolen lock":     {func(s *Snapshot) { s.Holders[simLock] = "thief" }, ready, "WaitingForLock", `from "thief"`},
-		"a proxy's problem": {func(s *Snapshot) { eachAck(s, func(a *rules.Ack) { a.Problem = "no trust" }) }, ready, "ProxyProblem", "no trust"},
+		"a proxy's problem": {func(s *Snapshot) { eachAck(s, func(a *ledger.Ack) { a.Problem = "no trust" }) }, ready, "ProxyProblem", "no trust"},
 		"a bad selector": {func(s *Snapshot) {
 			s.Configs[0].Spec.Root.Canary = &v1alpha1.Canary{PodSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"a b": "c"}}}
 		}, ready, "InvalidSelector", "spec.root.canary.podSelector"},

@@ -3,7 +3,8 @@ package plan
 import (
 	"slices"
 
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
 // setGrant replaces a pod's grant. The old one still counts until the pod acknowledges.
@@ -73,7 +74,7 @@ func (o *operator) grant() {
 			o.setGrant(m, append(slices.Clone(m.Grant), layout))
 		}
 		// A lock keeps an operator without a grant idle. With no lock, only not starting does.
-		if m.Wait && view.Layout.Lock.Kind != rules.NoLock {
+		if m.Wait && view.Layout.Lock.Kind != election.None {
 			m.Wait = false
 			o.touch(m)
 		}
@@ -81,7 +82,7 @@ func (o *operator) grant() {
 }
 
 // contested reports whether another pod may be writing part of a view, with no election between the two.
-func (o *operator) contested(m *member, view *rules.View) bool {
+func (o *operator) contested(m *member, view *ownership.View) bool {
 	contested := false
 	for _, other := range o.pods {
 		if other != m && o.collides(other, view) {
@@ -94,12 +95,12 @@ func (o *operator) contested(m *member, view *rules.View) bool {
 	return contested
 }
 
-func (o *operator) collides(other *member, view *rules.View) bool {
+func (o *operator) collides(other *member, view *ownership.View) bool {
 	collides := func(grant []string) bool {
 		// A grant is the intersection of its layouts, so one that stays clear of the view is enough.
 		for _, id := range grant {
 			held := o.view(id, other.Shard)
-			elected := held.Shard == view.Shard && held.Layout.Lock == view.Layout.Lock && view.Layout.Lock.Kind != rules.NoLock
+			elected := held.Shard == view.Shard && held.Layout.Lock == view.Layout.Lock && view.Layout.Lock.Kind != election.None
 			if elected || !held.Overlaps(view) {
 				return false
 			}

@@ -9,29 +9,30 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
 // LockOf returns the lock that a config names.
-func LockOf(config *v1alpha1.ShardingConfig) rules.Lock {
-	election := config.Spec.LeaderElection
-	if election.Type == v1alpha1.LockNone {
-		return rules.Lock{Kind: rules.NoLock}
+func LockOf(config *v1alpha1.ShardingConfig) election.Lock {
+	settings := config.Spec.LeaderElection
+	if settings.Type == v1alpha1.LockNone {
+		return election.Lock{Kind: election.None}
 	}
-	return rules.Lock{Kind: rules.LockKind(election.Type), Namespace: cmp.Or(election.Namespace, config.Namespace), Name: election.Name}
+	return election.Lock{Kind: election.Kind(settings.Type), Namespace: cmp.Or(settings.Namespace, config.Namespace), Name: settings.Name}
 }
 
 // layoutFor turns a spec into a layout that moves as few slots as it can from the previous one, which may be nil.
-func layoutFor(config Config, previous *rules.Layout) *rules.Layout {
-	layout := &rules.Layout{Lock: LockOf(config.ShardingConfig), Resources: resourcesOf(config)}
+func layoutFor(config Config, previous *ownership.Layout) *ownership.Layout {
+	layout := &ownership.Layout{Lock: LockOf(config.ShardingConfig), Resources: resourcesOf(config)}
 	for _, limit := range config.Spec.Limits {
-		layout.Shards = append(layout.Shards, rules.Shard{Name: limit.Name, Namespaces: patterns(limit.Namespaces), PodSelector: selectorText(limit.PodSelector)})
+		layout.Shards = append(layout.Shards, ownership.Shard{Name: limit.Name, Namespaces: patterns(limit.Namespaces), PodSelector: selectorText(limit.PodSelector)})
 	}
 	// The canary takes the lowest slots, so that a higher percentage only adds to them.
 	reserved := 0
 	if canary := config.Spec.Root.Canary; canary != nil {
-		reserved = (int(canary.Percent)*rules.SlotCount + 50) / 100
-		shard := rules.Shard{Name: rules.CanaryShard, Namespaces: patterns(canary.Namespaces), PodSelector: selectorText(canary.PodSelector)}
+		reserved = (int(canary.Percent)*ownership.SlotCount + 50) / 100
+		shard := ownership.Shard{Name: ownership.CanaryShard, Namespaces: patterns(canary.Namespaces), PodSelector: selectorText(canary.PodSelector)}
 		for slot := range reserved {
 			shard.Slots = append(shard.Slots, uint8(slot))
 		}
@@ -42,9 +43,9 @@ func layoutFor(config Config, previous *rules.Layout) *rules.Layout {
 }
 
 // deal shares the slots from lowest upwards evenly among count root shards. Each keeps all that it can of what it had.
-func deal(previous *rules.Layout, count, lowest int) []rules.Shard {
-	shards := make([]rules.Shard, count)
-	byWealth := make([]*rules.Shard, count)
+func deal(previous *ownership.Layout, count, lowest int) []ownership.Shard {
+	shards := make([]ownership.Shard, count)
+	byWealth := make([]*ownership.Shard, count)
 	for i := range shards {
 		shards[i].Name = strconv.Itoa(i)
 		if previous != nil {
@@ -55,11 +56,11 @@ func deal(previous *rules.Layout, count, lowest int) []rules.Shard {
 		byWealth[i] = &shards[i]
 	}
 	// The odd slots go to those that have the most already.
-	slices.SortStableFunc(byWealth, func(a, b *rules.Shard) int { return len(b.Slots) - len(a.Slots) })
-	total := rules.SlotCount - lowest
+	slices.SortStableFunc(byWealth, func(a, b *ownership.Shard) int { return len(b.Slots) - len(a.Slots) })
+	total := ownership.SlotCount - lowest
 	quota := func(rank int) int { return (total + count - 1 - rank) / count }
 
-	var taken [rules.SlotCount]bool
+	var taken [ownership.SlotCount]bool
 	for rank, shard := range byWealth {
 		// Keeping every so many, rather than the first, leaves each shard spread over the range that a canary eats into.
 		had, keep := shard.Slots, min(len(shard.Slots), quota(rank))
@@ -70,7 +71,7 @@ func deal(previous *rules.Layout, count, lowest int) []rules.Shard {
 		}
 	}
 	rank := 0
-	for slot := lowest; slot < rules.SlotCount; slot++ {
+	for slot := lowest; slot < ownership.SlotCount; slot++ {
 		if taken[slot] {
 			continue
 		}
@@ -87,8 +88,8 @@ func deal(previous *rules.Layout, count, lowest int) []rules.Shard {
 }
 
 // resourcesOf flattens the spec's resources, sorted so that reordering them changes no view.
-func resourcesOf(config Config) []rules.Resource {
-	var resources []rules.Resource
+func resourcesOf(config Config) []ownership.Resource {
+	var resources []ownership.Resource
 	seen := map[schema.GroupResource]bool{}
 	for _, entry := range config.Spec.Resources {
 		for _, name := range GroupResources(entry) {
@@ -96,23 +97,23 @@ func resourcesOf(config Config) []rules.Resource {
 				continue
 			}
 			seen[name] = true
-			r := rules.Resource{
+			r := ownership.Resource{
 				Group: name.Group, Resource: name.Resource, Shared: patterns(entry.SharedNamespaces),
 				ByName: entry.ShardBy == v1alpha1.ShardByName, ReadAll: entry.Read == v1alpha1.ReadAll,
 			}
 			if entry.Write != v1alpha1.WriteOwn {
-				r.Write = rules.Write(entry.Write)
+				r.Write = ownership.Write(entry.Write)
 			}
 			if namespaced, exists := config.Namespaced[name]; exists && !r.ReadAll && config.Spec.LabelPolicy != v1alpha1.LabelsNone {
-				r.Label = rules.NameSlotLabel
+				r.Label = ownership.NameSlotLabel
 				if namespaced && !r.ByName {
-					r.Label = rules.NamespaceSlotLabel
+					r.Label = ownership.NamespaceSlotLabel
 				}
 			}
 			resources = append(resources, r)
 		}
 	}
-	slices.SortFunc(resources, func(a, b rules.Resource) int {
+	slices.SortFunc(resources, func(a, b ownership.Resource) int {
 		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Resource, b.Resource))
 	})
 	return resources

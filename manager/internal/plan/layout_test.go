@@ -8,16 +8,16 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
-func dealt(previous *rules.Layout, shards, percent int32) *rules.Layout {
+func dealt(previous *ownership.Layout, shards, percent int32) *ownership.Layout {
 	config := newConfig(shards)
 	config.Spec.Root.Canary = &v1alpha1.Canary{Percent: percent}
 	return layoutFor(Config{ShardingConfig: config}, previous)
 }
 
-func moved(from, to *rules.Layout) (count int) {
+func moved(from, to *ownership.Layout) (count int) {
 	for _, shard := range to.Shards {
 		for _, slot := range shard.Slots {
 			if had := from.Shard(shard.Name); had == nil || !slices.Contains(had.Slots, slot) {
@@ -30,7 +30,7 @@ func moved(from, to *rules.Layout) (count int) {
 
 func TestAFourthShardMovesAQuarter(t *testing.T) {
 	three := dealt(nil, 3, 0)
-	require.Equal(t, rules.SlotCount/4, moved(three, dealt(three, 4, 0)))
+	require.Equal(t, ownership.SlotCount/4, moved(three, dealt(three, 4, 0)))
 }
 
 func TestDealIsWholeEvenStableAndMinimal(t *testing.T) {
@@ -50,19 +50,19 @@ func TestDealIsWholeEvenStableAndMinimal(t *testing.T) {
 				had = len(before.Slots)
 			}
 			mustMove += max(0, len(shard.Slots)-had)
-			if shard.Name != rules.CanaryShard {
+			if shard.Name != ownership.CanaryShard {
 				sizes = append(sizes, len(shard.Slots))
 			}
 		}
 		slices.Sort(all)
-		require.Len(t, all, rules.SlotCount)
-		require.Len(t, slices.Compact(all), rules.SlotCount)
+		require.Len(t, all, ownership.SlotCount)
+		require.Len(t, slices.Compact(all), ownership.SlotCount)
 		require.LessOrEqual(t, slices.Max(sizes)-slices.Min(sizes), 1)
 		require.Equal(t, layout.ID(), dealt(layout, shards, percent).ID())
 		if percent == previousPercent {
 			require.Equal(t, mustMove, moved(previous, layout))
 		} else if percent > previousPercent {
-			require.Subset(t, layout.Shard(rules.CanaryShard).Slots, previous.Shard(rules.CanaryShard).Slots)
+			require.Subset(t, layout.Shard(ownership.CanaryShard).Slots, previous.Shard(ownership.CanaryShard).Slots)
 		}
 		previous, previousPercent = layout, percent
 	}

@@ -6,12 +6,13 @@ import (
 	"strings"
 	"time"
 
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 )
 
 // LockHold is an operator's original lock, which the manager holds so that no pod can lead outside the mesh.
 type LockHold struct {
-	Lock   rules.Lock
+	Lock   election.Lock
 	Config string
 	// Holder is the name to hold it under. Any holder that starts with Prefix is this config's own.
 	Holder, Prefix string
@@ -21,7 +22,7 @@ type LockHold struct {
 // applies its own.
 const configMapRenewal = 3 * time.Second
 
-func (p *planner) hold(config string, claim rules.Claim) LockHold {
+func (p *planner) hold(config string, claim ledger.Hold) LockHold {
 	prefix := "ctrlmesh.dev/" + p.Namespace + "/" + config + "/"
 	return LockHold{Lock: claim.Lock, Config: config, Prefix: prefix, Holder: prefix + strconv.FormatInt(claim.Term, 10)}
 }
@@ -30,13 +31,13 @@ func (p *planner) hold(config string, claim rules.Claim) LockHold {
 // gone: until then they do the work, and a lock cannot stop one that is paused and still thinks that it leads.
 func (o *operator) claimLocks() {
 	// A claim can be lost along with the ledger.
-	if lock := o.target().Lock; o.ours(o.Name, lock) && !slices.ContainsFunc(o.record.Claims, func(c rules.Claim) bool { return c.Lock == lock }) {
-		o.record.Claims = append(o.record.Claims, rules.Claim{Lock: lock})
+	if lock := o.target().Lock; o.ours(o.Name, lock) && !slices.ContainsFunc(o.record.Holds, func(c ledger.Hold) bool { return c.Lock == lock }) {
+		o.record.Holds = append(o.record.Holds, ledger.Hold{Lock: lock})
 	}
-	var wanted []rules.Lock
+	var wanted []election.Lock
 	want := func(layout string) {
 		lock := o.Ledger.Layouts[layout].Lock
-		if lock.Kind != rules.NoLock && !slices.Contains(wanted, lock) && (len(o.outsiders) == 0 || o.ours(o.Name, lock)) {
+		if lock.Kind != election.None && !slices.Contains(wanted, lock) && (len(o.outsiders) == 0 || o.ours(o.Name, lock)) {
 			wanted = append(wanted, lock)
 		}
 	}
@@ -52,56 +53,56 @@ func (o *operator) claimLocks() {
 }
 
 // settleClaims takes the wanted locks and releases the rest.
-func (p *planner) settleClaims(config string, record *rules.Config, wanted []rules.Lock) {
-	var claims []rules.Claim
-	for _, claim := range record.Claims {
+func (p *planner) settleClaims(config string, record *ledger.Config, wanted []election.Lock) {
+	var claims []ledger.Hold
+	for _, claim := range record.Holds {
 		if !slices.Contains(wanted, claim.Lock) && p.release(config, claim.Lock) {
-			claims = append(claims, rules.Claim{Lock: claim.Lock})
+			claims = append(claims, ledger.Hold{Lock: claim.Lock})
 		}
 	}
 	for _, lock := range wanted {
-		claim := rules.Claim{Lock: lock, Term: p.now.UnixMilli()}
-		if i := slices.IndexFunc(record.Claims, func(c rules.Claim) bool { return c.Lock == lock && c.Term != 0 }); i >= 0 {
-			claim = record.Claims[i]
+		claim := ledger.Hold{Lock: lock, Term: p.now.UnixMilli()}
+		if i := slices.IndexFunc(record.Holds, func(c ledger.Hold) bool { return c.Lock == lock && c.Term != 0 }); i >= 0 {
+			claim = record.Holds[i]
 		}
 		claims = append(claims, claim)
 		hold := p.hold(config, claim)
 		p.out.Take = append(p.out.Take, hold)
 		if p.Holders[lock] != hold.Holder {
 			p.recheck(time.Second)
-		} else if lock.Kind == rules.ConfigMapLock {
+		} else if lock.Kind == election.ConfigMap {
 			p.recheck(configMapRenewal)
 		}
 	}
-	slices.SortFunc(claims, func(a, b rules.Claim) int { return strings.Compare(a.Lock.String(), b.Lock.String()) })
-	record.Claims = claims
+	slices.SortFunc(claims, func(a, b ledger.Hold) int { return strings.Compare(a.Lock.String(), b.Lock.String()) })
+	record.Holds = claims
 }
 
 // release gives a lock back, and reports whether the config still holds it.
-func (p *planner) release(config string, lock rules.Lock) bool {
+func (p *planner) release(config string, lock election.Lock) bool {
 	held := p.ours(config, lock)
 	if held {
-		p.out.Release = append(p.out.Release, p.hold(config, rules.Claim{Lock: lock}))
+		p.out.Release = append(p.out.Release, p.hold(config, ledger.Hold{Lock: lock}))
 		p.recheck(time.Second)
 	}
 	return held
 }
 
 // ours reports whether a config holds a lock under any term.
-func (p *planner) ours(config string, lock rules.Lock) bool {
-	return strings.HasPrefix(p.Holders[lock], p.hold(config, rules.Claim{}).Prefix)
+func (p *planner) ours(config string, lock election.Lock) bool {
+	return strings.HasPrefix(p.Holders[lock], p.hold(config, ledger.Hold{}).Prefix)
 }
 
 // holding reports whether it does so under the present one.
-func (o *operator) holding(lock rules.Lock) bool {
-	return slices.ContainsFunc(o.record.Claims, func(c rules.Claim) bool {
+func (o *operator) holding(lock election.Lock) bool {
+	return slices.ContainsFunc(o.record.Holds, func(c ledger.Hold) bool {
 		return c.Lock == lock && c.Term != 0 && o.Holders[lock] == o.hold(o.Name, c).Holder
 	})
 }
 
 // excludesOutsiders reports whether no unsharded pod can be leading.
-func (o *operator) excludesOutsiders(lock rules.Lock) bool {
-	if lock.Kind == rules.NoLock {
+func (o *operator) excludesOutsiders(lock election.Lock) bool {
+	if lock.Kind == election.None {
 		return len(o.outsiders) == 0
 	}
 	return o.holding(lock)

@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 )
 
 const (
@@ -42,9 +42,9 @@ func (p *planner) enroll(ledgerLost bool) {
 		}
 	}
 	add := func(uid, name string) {
-		m := &member{Pod: &rules.Pod{Name: name, Wait: true}, uid: uid, ack: p.Acks[uid]}
+		m := &member{Pod: &ledger.Pod{Name: name, Wait: true}, uid: uid, ack: p.Acks[uid]}
 		if m.ack != nil && m.ack.Config != "" {
-			m.Pod = &rules.Pod{Name: name, Config: m.ack.Config, Unknown: true, Leaving: true, Admitted: true, Since: p.now}
+			m.Pod = &ledger.Pod{Name: name, Config: m.ack.Config, Unknown: true, Leaving: true, Admitted: true, Since: p.now}
 		} else if m.ack != nil && m.ack.Unsharded {
 			m.Wait, m.Admitted = false, true
 		}
@@ -105,7 +105,7 @@ func (p *planner) fallenSilent(m *member) bool {
 	default:
 		lastSend = m.pod.DeletionTime.Add(tokenOutlivesDeletion)
 	}
-	if quiet := lastSend.Add(rules.WriteTimeout).UTC(); m.QuietAt.IsZero() || quiet.Before(m.QuietAt) {
+	if quiet := lastSend.Add(ledger.WriteTimeout).UTC(); m.QuietAt.IsZero() || quiet.Before(m.QuietAt) {
 		m.QuietAt = quiet
 	}
 	return p.reached(m.QuietAt)
@@ -154,7 +154,7 @@ func (p *planner) evict() {
 		}
 		patience := ackTimeout
 		if m.acked() {
-			patience += rules.WriteTimeout // it is draining
+			patience += ledger.WriteTimeout // it is draining
 		}
 		switch {
 		case (len(m.Held) > 0 || m.Unknown) && p.reached(m.Since.Add(patience)):

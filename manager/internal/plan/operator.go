@@ -9,14 +9,16 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
 // operator plans for one ShardingConfig.
 type operator struct {
 	*planner
 	Config
-	record *rules.Config
+	record *ledger.Config
 	// pods are the members under this config. Outsiders are the selected pods that run unsharded or unmeshed.
 	pods      []*member
 	outsiders []*Pod
@@ -34,7 +36,7 @@ type operator struct {
 func (p *planner) shard(config Config) *operator {
 	o := &operator{planner: p, Config: config, record: p.Ledger.Configs[config.Name], selectors: map[string]labels.Selector{}, stalls: map[string]string{}}
 	if o.record == nil {
-		o.record = &rules.Config{Layout: o.store(layoutFor(config, nil))}
+		o.record = &ledger.Config{Layout: o.store(layoutFor(config, nil))}
 		p.Ledger.Configs[config.Name] = o.record
 	}
 	o.record.Selector = selectorText(&config.Spec.Selector)
@@ -88,7 +90,7 @@ func (o *operator) gather() {
 	o.workloads = filter(slices.Sorted(maps.Keys(workloads)), func(name string) bool { return o.Workloads[name] != nil })
 }
 
-func (o *operator) store(layout *rules.Layout) string {
+func (o *operator) store(layout *ownership.Layout) string {
 	id := layout.ID()
 	if o.Ledger.Layouts[id] == nil {
 		o.Ledger.Layouts[id] = layout
@@ -96,7 +98,7 @@ func (o *operator) store(layout *rules.Layout) string {
 	return id
 }
 
-func (o *operator) current() *rules.Layout { return o.Ledger.Layouts[o.record.Layout] }
+func (o *operator) current() *ownership.Layout { return o.Ledger.Layouts[o.record.Layout] }
 
 // targetID is the layout that pods are seated for.
 func (o *operator) targetID() string {
@@ -106,10 +108,10 @@ func (o *operator) targetID() string {
 	return o.record.Layout
 }
 
-func (o *operator) target() *rules.Layout { return o.Ledger.Layouts[o.targetID()] }
+func (o *operator) target() *ownership.Layout { return o.Ledger.Layouts[o.targetID()] }
 
 // lockless reports whether only the mesh keeps a shard's pods from running at once.
-func (o *operator) lockless() bool { return o.target().Lock.Kind == rules.NoLock }
+func (o *operator) lockless() bool { return o.target().Lock.Kind == election.None }
 
 // changesLive reports whether a pod with the given view can reach the target without a restart. One lock cannot be
 // swapped for another under a running operator.
@@ -124,7 +126,7 @@ func (o *operator) leader(shard string) *member {
 		if m.Shard != shard || len(m.Grant) == 0 || m.pod == nil || m.pod.Finished || m.ack == nil || m.ack.Stopped {
 			continue
 		}
-		if o.Ledger.Layouts[m.View].Lock.Kind == rules.NoLock {
+		if o.Ledger.Layouts[m.View].Lock.Kind == election.None {
 			return m
 		}
 		if since := m.ack.LeadingSince; !since.IsZero() && (leader == nil || since.After(leader.ack.LeadingSince)) {
@@ -239,7 +241,7 @@ func (p *planner) unshard() {
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.Ledger.Configs)) {
 		if record := p.Ledger.Configs[name]; !active[name] && !writing[name] {
-			if p.settleClaims(name, record, nil); len(record.Claims) == 0 {
+			if p.settleClaims(name, record, nil); len(record.Holds) == 0 {
 				delete(p.Ledger.Configs, name)
 			}
 		}

@@ -11,7 +11,8 @@ import (
 	"time"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
 // resync bounds how long a change that nothing watches, such as a deleted lock, goes unnoticed.
@@ -20,7 +21,7 @@ const resync = 30 * time.Second
 // Plan is the next ledger and what follows from it. Nothing in it may be acted on before the ledger is stored by
 // compare-and-swap.
 type Plan struct {
-	Ledger *rules.Rules
+	Ledger *ledger.Ledger
 	// Pods has the wanted state of each live meshed pod, by UID.
 	Pods map[string]PodState
 	// Take and Release list the operators' original locks. Take includes those that are held already.
@@ -50,10 +51,10 @@ type Event struct {
 
 // member is a ledger entry with its pod, which is nil once gone, and its acknowledgement, which is nil at first.
 type member struct {
-	*rules.Pod
+	*ledger.Pod
 	uid string
 	pod *Pod
-	ack *rules.Ack
+	ack *ledger.Ack
 }
 
 type planner struct {
@@ -61,7 +62,7 @@ type planner struct {
 	now     time.Time
 	out     *Plan
 	members []*member
-	views   map[[2]string]*rules.View
+	views   map[[2]string]*ownership.View
 	// touched marks the entries that have their new epoch.
 	touched map[string]bool
 }
@@ -70,9 +71,9 @@ type planner struct {
 func Make(s *Snapshot, now time.Time) *Plan {
 	lost := s.Ledger == nil
 	if lost {
-		s.Ledger = &rules.Rules{}
+		s.Ledger = &ledger.Ledger{}
 	}
-	p := &planner{Snapshot: s, now: now.UTC(), views: map[[2]string]*rules.View{}, touched: map[string]bool{}, out: &Plan{
+	p := &planner{Snapshot: s, now: now.UTC(), views: map[[2]string]*ownership.View{}, touched: map[string]bool{}, out: &Plan{
 		Ledger: s.Ledger, Pods: map[string]PodState{}, Statuses: map[string]v1alpha1.ShardingConfigStatus{}, RecheckAfter: resync,
 	}}
 	s.Ledger.Pods, s.Ledger.Layouts, s.Ledger.Configs = orEmpty(s.Ledger.Pods), orEmpty(s.Ledger.Layouts), orEmpty(s.Ledger.Configs)
@@ -98,7 +99,7 @@ func Make(s *Snapshot, now time.Time) *Plan {
 		p.out.Statuses[o.Name] = o.status()
 	}
 	used := s.Ledger.LayoutsInUse()
-	maps.DeleteFunc(s.Ledger.Layouts, func(id string, _ *rules.Layout) bool { return !used[id] })
+	maps.DeleteFunc(s.Ledger.Layouts, func(id string, _ *ownership.Layout) bool { return !used[id] })
 	return p.out
 }
 
@@ -132,7 +133,7 @@ func (p *planner) reached(moment time.Time) bool {
 
 func (p *planner) recheck(after time.Duration) { p.out.RecheckAfter = min(p.out.RecheckAfter, after) }
 
-func (p *planner) view(layout, shard string) *rules.View {
+func (p *planner) view(layout, shard string) *ownership.View {
 	key := [2]string{layout, shard}
 	if p.views[key] == nil {
 		p.views[key] = p.Ledger.Layouts[layout].View(shard)

@@ -3,7 +3,7 @@ package plan
 import (
 	"slices"
 
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 )
 
 // This file swaps one old pod for a new one, in the way that each kind of workload allows.
@@ -33,7 +33,7 @@ func proven(m *member) bool { return m.pod.ContainersReady && len(m.Grant) > 0 &
 
 // replaceDeployed starts a new pod in the shard with its gate shut. When that has proved itself, it shuts the victim's
 // gate, waits until the Deployment has noticed, and opens the new pod's. It returns the victim while its gate is to be shut.
-func (o *operator) replaceDeployed(workload string, r *rules.Rollout, victim *member, fresh []*member) *member {
+func (o *operator) replaceDeployed(workload string, r *ledger.Rollout, victim *member, fresh []*member) *member {
 	w, pods := o.Workloads[workload], o.podsOf(workload)
 	old := filter(pods, func(m *member) bool { return !o.upToDate(m) })
 	if o.committed(workload) > w.Replicas || len(old) > w.OldReplicas {
@@ -79,7 +79,7 @@ func (o *operator) replaceDeployed(workload string, r *rules.Rollout, victim *me
 }
 
 // replaceStateful has the victim recreated at the new revision, once the previous one is back and well.
-func (o *operator) replaceStateful(workload string, r *rules.Rollout, victim *member, fresh []*member) {
+func (o *operator) replaceStateful(workload string, r *ledger.Rollout, victim *member, fresh []*member) {
 	// A broken pod goes at once: it can be what keeps the StatefulSet from creating others.
 	if victim.pod.ContainersReady && (o.expecting(workload) || slices.ContainsFunc(fresh, func(m *member) bool { return !proven(m) })) {
 		o.stalls[workload] = "waiting for the StatefulSet's pods to be ready"
@@ -96,7 +96,7 @@ func (o *operator) recreateFor(m *member, shard string) {
 }
 
 // pin records the revision that each of a StatefulSet's pods must come back at; left alone, it would be the newest.
-func (o *operator) pin(workload string, r *rules.Rollout) {
+func (o *operator) pin(workload string, r *ledger.Rollout) {
 	if !o.Workloads[workload].Stateful {
 		return
 	}

@@ -8,7 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
 const (
@@ -19,14 +20,14 @@ const (
 	readyTimeout = 5 * time.Minute
 )
 
-func accepted(r *rules.Rollout, shard string) []string {
+func accepted(r *ledger.Rollout, shard string) []string {
 	if revisions, ok := r.Accepts[shard]; ok {
 		return revisions
 	}
 	return []string{r.Stable}
 }
 
-func updated(r *rules.Rollout, shard string) bool {
+func updated(r *ledger.Rollout, shard string) bool {
 	return r.Shard != shard && slices.Equal(accepted(r, shard), []string{r.Revision})
 }
 
@@ -43,7 +44,7 @@ func (o *operator) shardsOf(workload string) []string {
 
 func compareShards(a, b string) int {
 	isRoot := func(name string) bool { return strings.Trim(name, "0123456789") == "" }
-	return cmp.Or(first(a == rules.CanaryShard, b == rules.CanaryShard), first(isRoot(a), isRoot(b)))
+	return cmp.Or(first(a == ownership.CanaryShard, b == ownership.CanaryShard), first(isRoot(a), isRoot(b)))
 }
 
 // listed returns the workload's shards that the spec lets the new revision into, in order.
@@ -71,7 +72,7 @@ func (o *operator) rollingShard() string {
 
 // trackRevisions keeps a record for each workload that is paced, and notices new revisions.
 func (o *operator) trackRevisions() {
-	rollouts := map[string]*rules.Rollout{}
+	rollouts := map[string]*ledger.Rollout{}
 	for _, name := range o.workloads {
 		w, r := o.Workloads[name], o.record.Rollouts[name]
 		if o.Spec.Rollout == nil || w.Unpaceable != "" || !w.Meshed || w.Revision == "" || !w.Stateful && o.lockless() {
@@ -85,7 +86,7 @@ func (o *operator) trackRevisions() {
 			return o.target().Shard(shard) == nil && o.current().Shard(shard) == nil
 		})
 		if r.Revision != w.Revision {
-			*r = rules.Rollout{Revision: w.Revision, Stable: r.Stable, Accepts: r.Accepts, Pins: r.Pins}
+			*r = ledger.Rollout{Revision: w.Revision, Stable: r.Stable, Accepts: r.Accepts, Pins: r.Pins}
 		}
 		// With no old pod left to come back, as after scaling to zero, there is nothing to hold shards at.
 		nothingOld := w.Replicas == 0 || !w.Stateful && w.OldReplicas == 0
@@ -106,9 +107,9 @@ func (o *operator) trackRevisions() {
 }
 
 // newRollout takes the commonest older revision, if there is one, to be the stable one.
-func (o *operator) newRollout(workload string) *rules.Rollout {
+func (o *operator) newRollout(workload string) *ledger.Rollout {
 	newest := o.Workloads[workload].Revision
-	r := &rules.Rollout{Revision: newest, Stable: newest}
+	r := &ledger.Rollout{Revision: newest, Stable: newest}
 	count := map[string]int{}
 	for _, m := range filter(o.podsOf(workload), (*member).seated) {
 		revision := m.pod.Revision
@@ -119,7 +120,7 @@ func (o *operator) newRollout(workload string) *rules.Rollout {
 	return r
 }
 
-func (o *operator) allUpdated(workload string, r *rules.Rollout) bool {
+func (o *operator) allUpdated(workload string, r *ledger.Rollout) bool {
 	return !slices.ContainsFunc(o.shardsOf(workload), func(shard string) bool { return !updated(r, shard) })
 }
 
@@ -141,7 +142,7 @@ func (o *operator) pace() {
 }
 
 // advance returns the Deployment's pod whose gate should be shut, if any.
-func (o *operator) advance(workload string, r *rules.Rollout) *member {
+func (o *operator) advance(workload string, r *ledger.Rollout) *member {
 	paused := o.Spec.Rollout.Paused
 	if r.Halted != "" && paused {
 		r.Retry = true
@@ -170,11 +171,11 @@ func (o *operator) advance(workload string, r *rules.Rollout) *member {
 	return nil
 }
 
-func endTurn(r *rules.Rollout) {
+func endTurn(r *ledger.Rollout) {
 	r.Shard, r.Since, r.LeaderlessSince, r.SoakSince = "", time.Time{}, time.Time{}, time.Time{}
 }
 
-func (o *operator) updateShard(workload string, r *rules.Rollout) *member {
+func (o *operator) updateShard(workload string, r *ledger.Rollout) *member {
 	pods := filter(o.podsOf(workload), func(m *member) bool { return m.seated() && m.Shard == r.Shard })
 	fresh, old := filter(pods, o.upToDate), filter(pods, func(m *member) bool { return !o.upToDate(m) })
 	for _, m := range fresh {
@@ -200,7 +201,7 @@ func (o *operator) updateShard(workload string, r *rules.Rollout) *member {
 }
 
 // fault says how a pod of the new revision has failed, or is "".
-func (o *operator) fault(m *member, r *rules.Rollout) string {
+func (o *operator) fault(m *member, r *ledger.Rollout) string {
 	started := r.Since.Truncate(time.Second) // as coarse as a pod's timestamps
 	if m.pod.Created.After(started) {
 		started = m.pod.Created
@@ -222,13 +223,13 @@ func (o *operator) fault(m *member, r *rules.Rollout) string {
 	return ""
 }
 
-func (o *operator) halt(r *rules.Rollout, reason string) {
+func (o *operator) halt(r *ledger.Rollout, reason string) {
 	r.Halted = fmt.Sprintf("Revision %s halted at shard %q: %s.", r.Revision, r.Shard, reason)
 	o.warn(o.Name, "RolloutHalted", r.Halted)
 }
 
 // soak watches a shard that runs only the new revision, and ends its turn.
-func (o *operator) soak(workload string, r *rules.Rollout, fresh []*member) {
+func (o *operator) soak(workload string, r *ledger.Rollout, fresh []*member) {
 	if len(accepted(r, r.Shard)) > 1 && o.expecting(workload) {
 		o.stalls[workload] = "waiting for a pod to start"
 		return

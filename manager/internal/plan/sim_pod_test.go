@@ -6,7 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
 // The judge watches 64 objects, one bit each. It asks only what the proxy would: may this pod write this object?
@@ -32,9 +33,9 @@ type simPod struct {
 	tokenDies time.Time
 	dead      bool
 
-	entry         rules.Pod
+	entry         ledger.Pod
 	reads, writes uint64
-	ack           *rules.Ack
+	ack           *ledger.Ack
 	leadingSince  time.Time
 	// landing are writes that were sent under earlier grants, or by a process that has died.
 	landing []landing
@@ -59,7 +60,7 @@ func (p *simPod) working(w *world) bool {
 func (w *world) lockless() bool { return w.workloads[0].lockless }
 
 func (p *simPod) forgotten(w *world) bool {
-	return p.gone && w.now.After(p.tokenDies.Add(rules.WriteTimeout)) && (w.parsed == nil || w.parsed.Pods[p.UID] == nil)
+	return p.gone && w.now.After(p.tokenDies.Add(ledger.WriteTimeout)) && (w.parsed == nil || w.parsed.Pods[p.UID] == nil)
 }
 
 // reach is what a pod could be writing now. It ignores whether a sharded pod leads, which makes the judge stricter.
@@ -68,7 +69,7 @@ func (p *simPod) reach(w *world) []landing {
 	p.landing = reach
 	switch {
 	case p.dead:
-	case p.sharded() && (p.tokenDies.IsZero() || w.now.Before(p.tokenDies.Add(rules.WriteTimeout))):
+	case p.sharded() && (p.tokenDies.IsZero() || w.now.Before(p.tokenDies.Add(ledger.WriteTimeout))):
 		return append(reach, landing{objects: p.writes, shard: p.entry.Shard})
 	case !p.sharded() && !p.gone && p.working(w):
 		return append(reach, landing{objects: allObjects, shard: "unsharded"})
@@ -113,7 +114,7 @@ func (p *simPod) vanish(w *world) {
 
 func (p *simPod) kill(w *world) {
 	if p.sharded() && !p.dead {
-		p.landing = append(p.landing, landing{p.writes, p.entry.Shard, w.now.Add(rules.WriteTimeout)})
+		p.landing = append(p.landing, landing{p.writes, p.entry.Shard, w.now.Add(ledger.WriteTimeout)})
 	}
 	p.dead = true
 	p.vanish(w)
@@ -184,7 +185,7 @@ func (p *simPod) sync(w *world) {
 		return
 	}
 	p.reach(w)
-	ack := rules.Ack{Epoch: p.entry.Epoch, Draining: len(p.landing) > 0, LeadingSince: p.leadingSince}
+	ack := ledger.Ack{Epoch: p.entry.Epoch, Draining: len(p.landing) > 0, LeadingSince: p.leadingSince}
 	if !p.entry.Wait {
 		ack.Config, ack.Unsharded = p.entry.Config, !p.sharded()
 	}
@@ -196,15 +197,15 @@ func (p *simPod) sync(w *world) {
 	}
 }
 
-func (p *simPod) apply(w *world, entry *rules.Pod) {
+func (p *simPod) apply(w *world, entry *ledger.Pod) {
 	reads, writes := p.reads, uint64(0)
 	if access := w.parsed.Access(entry); access != nil {
 		reads = 0
 		for i, object := range simObjects {
-			if access.View.Reads(access.View.Layout.Resource("example.com", "widgets"), object[0], object[1]) {
+			if access.View.Reads(&access.View.Layout.Resources[0], ownership.Object{Namespace: object[0], Name: object[1]}) {
 				reads |= 1 << i
 			}
-			if access.MayWrite("example.com", "widgets", object[0], object[1]) {
+			if access.MayWrite(access.View.Layout.Resources[0].GroupResource(), ownership.Object{Namespace: object[0], Name: object[1]}) {
 				writes |= 1 << i
 			}
 		}

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
 var (
@@ -214,7 +215,7 @@ func TestLiveReshardRestartsNothing(t *testing.T) {
 func TestRestartReplacesOnlyAffectedPods(t *testing.T) {
 	w := calm(t, 3, 8, func(w *world) { w.config.Spec.Root.Canary = &v1alpha1.Canary{} })
 	layout := w.parsed.Layouts[w.parsed.Configs["op"].Layout]
-	owner := layout.Owner(&layout.Resources[0], "team-0", "")
+	owner := layout.Owner(&layout.Resources[0], ownership.Object{Namespace: "team-0"}).Shard
 	unaffected := func(p *simPod) bool { return p.entry.Shard != owner && p.entry.Shard != "canary" }
 	before := names(filter(w.live(), unaffected))
 

@@ -15,7 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 )
 
 // world simulates a namespace, a second at a time: managers here, pods in sim_pod_test.go, and Kubernetes' own
@@ -34,7 +35,7 @@ type world struct {
 
 	// ledger is the stored document, "" if there is none; parsed is what proxies read of it.
 	ledger  string
-	parsed  *rules.Rules
+	parsed  *ledger.Ledger
 	version int
 	// holder has the operator's original lock; leaders has the shards' locks.
 	holder      string
@@ -56,7 +57,7 @@ type world struct {
 
 const simNamespace = "operators"
 
-var simLock = rules.Lock{Kind: rules.LeaseLock, Namespace: simNamespace, Name: "leader"}
+var simLock = election.Lock{Kind: election.Lease, Namespace: simNamespace, Name: "leader"}
 
 func newWorld(t testing.TB, seed uint64) *world {
 	return &world{
@@ -161,10 +162,10 @@ func (w *world) served() bool {
 }
 
 func (w *world) snapshot() *Snapshot {
-	s := &Snapshot{Namespace: simNamespace, Acks: map[string]*rules.Ack{}, Workloads: map[string]*Workload{}, Holders: map[rules.Lock]string{simLock: w.holder}}
+	s := &Snapshot{Namespace: simNamespace, Acks: map[string]*ledger.Ack{}, Workloads: map[string]*Workload{}, Holders: map[election.Lock]string{simLock: w.holder}}
 	if w.ledger != "" {
 		var err error
-		s.Ledger, err = rules.Decode(w.ledger)
+		s.Ledger, err = ledger.Decode(w.ledger)
 		require.NoError(w.t, err)
 	}
 	if w.config != nil {
@@ -249,11 +250,11 @@ func (w *world) setHolder(holder string) {
 	w.note("the original lock goes to %q", holder)
 }
 
-func (w *world) store(ledger *rules.Rules) {
-	data, err := ledger.Encode()
+func (w *world) store(stored *ledger.Ledger) {
+	data, err := stored.Encode()
 	require.NoError(w.t, err)
 	if data != w.ledger {
-		w.ledger, w.parsed, w.dirty = data, ledger, true
+		w.ledger, w.parsed, w.dirty = data, stored, true
 		w.version++
 	}
 }

@@ -7,7 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 )
 
 // Snapshot is one namespace as the manager saw it. Everything in it but the ledger may be out of date, with one
@@ -15,15 +16,15 @@ import (
 type Snapshot struct {
 	Namespace string
 	// Ledger is nil if the namespace has none. Make edits it in place.
-	Ledger  *rules.Rules
+	Ledger  *ledger.Ledger
 	Configs []Config
 	// Pods are the meshed pods, and the unmeshed ones that a config selects.
 	Pods []Pod
 	// Acks is keyed by pod UID, and Workloads as Pod.Workload is.
-	Acks      map[string]*rules.Ack
+	Acks      map[string]*ledger.Ack
 	Workloads map[string]*Workload
 	// Holders has the holder of each original lock that a config or the ledger names; "" if it is free or missing.
-	Holders map[rules.Lock]string
+	Holders map[election.Lock]string
 }
 
 // Config is a ShardingConfig and what discovery says of its resources.

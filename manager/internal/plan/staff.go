@@ -7,14 +7,14 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
 // rebalancePatience is how long a shard without pods waits for one that is on its way, before it gets another shard's.
 const rebalancePatience = 30 * time.Second
 
 // eligible names the shards that a pod may serve: those that reserve it, or else those that reserve no pods.
-func (o *operator) eligible(layout *rules.Layout, podLabels labels.Set) []string {
+func (o *operator) eligible(layout *ownership.Layout, podLabels labels.Set) []string {
 	var reserved, open []string
 	for _, shard := range layout.Shards {
 		if shard.PodSelector == "" {
@@ -35,7 +35,7 @@ func (o *operator) eligible(layout *rules.Layout, podLabels labels.Set) []string
 }
 
 // openTo narrows that to the shards that a rollout lets the pod's revision into.
-func (o *operator) openTo(layout *rules.Layout, m *member) []string {
+func (o *operator) openTo(layout *ownership.Layout, m *member) []string {
 	return filter(o.eligible(layout, m.pod.Labels), func(shard string) bool {
 		rollout := o.record.Rollouts[m.pod.Workload]
 		return rollout == nil || slices.Contains(accepted(rollout, shard), m.pod.Revision)
@@ -43,7 +43,7 @@ func (o *operator) openTo(layout *rules.Layout, m *member) []string {
 }
 
 // reachable names the shards that a pod or its replacement may serve. A StatefulSet's pod can come back at any revision.
-func (o *operator) reachable(layout *rules.Layout, m *member) []string {
+func (o *operator) reachable(layout *ownership.Layout, m *member) []string {
 	if w := o.Workloads[m.pod.Workload]; w != nil && w.Stateful {
 		return o.eligible(layout, m.pod.Labels)
 	}
@@ -55,7 +55,7 @@ func (o *operator) podsIn(shard string) []*member {
 }
 
 // unstaffable returns the shards that stay empty when the pods are matched to a layout as well as they can be.
-func (o *operator) unstaffable(layout *rules.Layout) []string {
+func (o *operator) unstaffable(layout *ownership.Layout) []string {
 	candidates := map[string][]*member{}
 	for _, m := range filter(o.pods, (*member).staying) {
 		for _, shard := range o.reachable(layout, m) {

@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 )
 
 // problem is why a condition is false, in words that a person can act on.
@@ -48,8 +48,8 @@ func (o *operator) status() v1alpha1.ShardingConfigStatus {
 	}
 	slices.SortStableFunc(status.Shards, func(a, b v1alpha1.ShardStatus) int { return compareShards(a.Name, b.Name) })
 	status.Served = fmt.Sprintf("%d/%d", len(status.Shards)-len(unserved), len(status.Shards))
-	status.UnlistedLocks = o.reported(func(a *rules.Ack) []string { return a.UnlistedLocks })
-	status.UnlistedWrites = o.reported(func(a *rules.Ack) []string { return a.UnlistedWrites })
+	status.UnlistedLocks = o.reported(func(a *ledger.Ack) []string { return a.UnlistedLocks })
+	status.UnlistedWrites = o.reported(func(a *ledger.Ack) []string { return a.UnlistedWrites })
 
 	o.setCondition(&status, o.Config, v1alpha1.ConditionReady, o.diagnose(unserved, status.UnlistedLocks), "Every shard has a leader.")
 	o.setCondition(&status, o.Config, v1alpha1.ConditionWorkloadSupported, o.deadlockProne(), "")
@@ -72,7 +72,7 @@ func (o *operator) serves(leader *member) bool {
 }
 
 // reported merges a list that the proxies report.
-func (o *operator) reported(list func(*rules.Ack) []string) []string {
+func (o *operator) reported(list func(*ledger.Ack) []string) []string {
 	const most = 32
 	var all []string
 	for _, m := range o.pods {
@@ -121,7 +121,7 @@ func (o *operator) rolloutStatus() *v1alpha1.RolloutStatus {
 	return worst
 }
 
-func (o *operator) rolloutPhase(workload string, r *rules.Rollout) (v1alpha1.RolloutPhase, string) {
+func (o *operator) rolloutPhase(workload string, r *ledger.Rollout) (v1alpha1.RolloutPhase, string) {
 	behind := func(shard string) bool { return !updated(r, shard) }
 	switch {
 	case r.Halted != "":

@@ -9,22 +9,22 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
-func isEmpty(ledger *rules.Rules) bool { return len(ledger.Pods) == 0 && len(ledger.Configs) == 0 }
+func isEmpty(stored *ledger.Ledger) bool { return len(stored.Pods) == 0 && len(stored.Configs) == 0 }
 
 func managedMeta(namespace, name, kind string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: map[string]string{podspec.ManagedLabel: kind}}
 }
 
 // store writes the ledger by compare-and-swap against what was observed.
-func (r *reconciler) store(ctx context.Context, seen *observation, ledger *rules.Rules) error {
-	if isEmpty(ledger) {
+func (r *reconciler) store(ctx context.Context, seen *observation, stored *ledger.Ledger) error {
+	if isEmpty(stored) {
 		return r.removeLedger(ctx, seen)
 	}
-	data, err := ledger.Encode()
+	data, err := stored.Encode()
 	if err != nil {
 		return err
 	}
@@ -32,16 +32,16 @@ func (r *reconciler) store(ctx context.Context, seen *observation, ledger *rules
 	configMap := seen.configMap
 	if configMap == nil {
 		seen.configMap = &corev1.ConfigMap{
-			ObjectMeta: managedMeta(seen.Namespace, rules.ConfigMapName, managedRules), Data: map[string]string{rules.ConfigMapKey: data},
+			ObjectMeta: managedMeta(seen.Namespace, ledger.ConfigMapName, managedRules), Data: map[string]string{ledger.ConfigMapKey: data},
 		}
-		return wrap(r.client.Create(ctx, seen.configMap), "create ConfigMap %s", rules.ConfigMapName)
+		return wrap(r.client.Create(ctx, seen.configMap), "create ConfigMap %s", ledger.ConfigMapName)
 	}
-	if configMap.Data[rules.ConfigMapKey] == data && configMap.Labels[podspec.ManagedLabel] == managedRules {
+	if configMap.Data[ledger.ConfigMapKey] == data && configMap.Labels[podspec.ManagedLabel] == managedRules {
 		return nil
 	}
 	metav1.SetMetaDataLabel(&configMap.ObjectMeta, podspec.ManagedLabel, managedRules)
-	configMap.Data = map[string]string{rules.ConfigMapKey: data}
-	return wrap(r.client.Update(ctx, configMap), "update ConfigMap %s", rules.ConfigMapName)
+	configMap.Data = map[string]string{ledger.ConfigMapKey: data}
+	return wrap(r.client.Update(ctx, configMap), "update ConfigMap %s", ledger.ConfigMapName)
 }
 
 // removeLedger takes the acknowledgements first: found without a ledger, they would be taken for pods that still write.
@@ -67,15 +67,15 @@ func (r *reconciler) removeLedger(ctx context.Context, seen *observation) error 
 // nothing has had no compare-and-swap to find that out.
 func (r *reconciler) confirmLedger(ctx context.Context, seen *observation) error {
 	var now corev1.ConfigMap
-	if err := r.api.Get(ctx, client.ObjectKey{Namespace: seen.Namespace, Name: rules.ConfigMapName}, &now); client.IgnoreNotFound(err) != nil {
-		return wrap(err, "read ConfigMap %s", rules.ConfigMapName)
+	if err := r.api.Get(ctx, client.ObjectKey{Namespace: seen.Namespace, Name: ledger.ConfigMapName}, &now); client.IgnoreNotFound(err) != nil {
+		return wrap(err, "read ConfigMap %s", ledger.ConfigMapName)
 	}
 	planned := ""
 	if seen.configMap != nil {
 		planned = seen.configMap.ResourceVersion
 	}
 	if now.ResourceVersion != planned {
-		return apierrors.NewConflict(corev1.Resource("configmaps"), rules.ConfigMapName, errors.New("another manager has written it"))
+		return apierrors.NewConflict(corev1.Resource("configmaps"), ledger.ConfigMapName, errors.New("another manager has written it"))
 	}
 	return nil
 }

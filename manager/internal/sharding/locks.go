@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan"
 )
 
@@ -46,9 +46,9 @@ type leaderRecord struct {
 	RenewTime            string      `json:"renewTime"`
 }
 
-func blankLock(lock rules.Lock) client.Object {
+func blankLock(lock election.Lock) client.Object {
 	objectMeta := metav1.ObjectMeta{Namespace: lock.Namespace, Name: lock.Name}
-	if lock.Kind == rules.ConfigMapLock {
+	if lock.Kind == election.ConfigMap {
 		return &corev1.ConfigMap{ObjectMeta: objectMeta}
 	}
 	return &coordinationv1.Lease{ObjectMeta: objectMeta}
@@ -101,7 +101,7 @@ func (l *originalLock) setHolder(holder string, now time.Time) error {
 // lockExpiry times how long locks have gone unchanged, by this process's own clock, as leader election does.
 type lockExpiry struct {
 	mutex sync.Mutex
-	seen  map[rules.Lock]sighting
+	seen  map[election.Lock]sighting
 }
 
 type sighting struct {
@@ -109,11 +109,11 @@ type sighting struct {
 	since   time.Time
 }
 
-func (e *lockExpiry) unchangedFor(lock rules.Lock, version string) time.Duration {
+func (e *lockExpiry) unchangedFor(lock election.Lock, version string) time.Duration {
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
 	if e.seen == nil {
-		e.seen = map[rules.Lock]sighting{}
+		e.seen = map[election.Lock]sighting{}
 	}
 	if last, ok := e.seen[lock]; !ok || last.version != version {
 		e.seen[lock] = sighting{version, time.Now()}
@@ -122,7 +122,7 @@ func (e *lockExpiry) unchangedFor(lock rules.Lock, version string) time.Duration
 }
 
 func (r *reconciler) readLocks(ctx context.Context, seen *observation) error {
-	var locks []rules.Lock
+	var locks []election.Lock
 	for _, config := range seen.Configs {
 		locks = append(locks, plan.LockOf(config.ShardingConfig))
 	}
@@ -131,14 +131,14 @@ func (r *reconciler) readLocks(ctx context.Context, seen *observation) error {
 			locks = append(locks, layout.Lock)
 		}
 		for _, config := range seen.Ledger.Configs {
-			for _, claim := range config.Claims {
+			for _, claim := range config.Holds {
 				locks = append(locks, claim.Lock)
 			}
 		}
 	}
-	seen.locks, seen.Holders = map[rules.Lock]*originalLock{}, map[rules.Lock]string{}
+	seen.locks, seen.Holders = map[election.Lock]*originalLock{}, map[election.Lock]string{}
 	for _, lock := range locks {
-		if lock.Kind == rules.NoLock || seen.locks[lock] != nil {
+		if lock.Kind == election.None || seen.locks[lock] != nil {
 			continue
 		}
 		object := blankLock(lock)
@@ -159,7 +159,7 @@ func (r *reconciler) applyLocks(ctx context.Context, seen *observation, next *pl
 		age := r.expiry.unchangedFor(hold.Lock, lock.object.GetResourceVersion())
 		due := lock.holder == "" || strings.HasPrefix(lock.holder, hold.Prefix) || age > lock.duration
 		if lock.holder == hold.Holder {
-			due = hold.Lock.Kind == rules.ConfigMapLock && age >= renewAfter
+			due = hold.Lock.Kind == election.ConfigMap && age >= renewAfter
 		}
 		if due {
 			errs = append(errs, wrap(r.writeLock(ctx, seen, hold.Lock, hold.Holder), "take %s", hold.Lock.String()))
@@ -171,7 +171,7 @@ func (r *reconciler) applyLocks(ctx context.Context, seen *observation, next *pl
 	return errors.Join(errs...)
 }
 
-func (r *reconciler) writeLock(ctx context.Context, seen *observation, name rules.Lock, holder string) error {
+func (r *reconciler) writeLock(ctx context.Context, seen *observation, name election.Lock, holder string) error {
 	if err := r.confirmLedger(ctx, seen); err != nil {
 		return err
 	}

@@ -20,8 +20,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan"
 )
 
@@ -32,7 +33,7 @@ type observation struct {
 	configMap *corev1.ConfigMap
 	pods      []corev1.Pod
 	acks      []coordinationv1.Lease
-	locks     map[rules.Lock]*originalLock
+	locks     map[election.Lock]*originalLock
 }
 
 // observe reads the ledger first, and from the apiserver: a plan is stored only if the ledger has not changed since, so
@@ -59,18 +60,18 @@ func (r *reconciler) reader(seen *observation) client.Reader {
 
 func (r *reconciler) readLedger(ctx context.Context, seen *observation) error {
 	var configMap corev1.ConfigMap
-	if err := r.api.Get(ctx, client.ObjectKey{Namespace: seen.Namespace, Name: rules.ConfigMapName}, &configMap); err != nil {
-		return wrap(client.IgnoreNotFound(err), "read ConfigMap %s", rules.ConfigMapName)
+	if err := r.api.Get(ctx, client.ObjectKey{Namespace: seen.Namespace, Name: ledger.ConfigMapName}, &configMap); err != nil {
+		return wrap(client.IgnoreNotFound(err), "read ConfigMap %s", ledger.ConfigMapName)
 	}
 	seen.configMap = &configMap
-	ledger, err := rules.Decode(configMap.Data[rules.ConfigMapKey])
-	if other, ok := errors.AsType[*rules.VersionError](err); ok && other.Found > rules.Version {
+	stored, err := ledger.Decode(configMap.Data[ledger.ConfigMapKey])
+	if other, ok := errors.AsType[*ledger.VersionError](err); ok && other.Found > ledger.Version {
 		return err
 	}
 	if err != nil {
 		log.FromContext(ctx).Error(err, "The ledger is damaged; rebuilding it")
 	}
-	seen.Ledger = ledger
+	seen.Ledger = stored
 	return nil
 }
 
@@ -178,17 +179,17 @@ func (r *reconciler) readAcks(ctx context.Context, seen *observation) error {
 	for _, pod := range seen.Pods {
 		staying[pod.UID] = pod.DeletionTime.IsZero() && !pod.Finished
 	}
-	seen.acks, seen.Acks = leases.Items, map[string]*rules.Ack{}
+	seen.acks, seen.Acks = leases.Items, map[string]*ledger.Ack{}
 	for i := range seen.acks {
 		lease := &seen.acks[i]
 		uid := podOfAck(lease)
-		ack, err := rules.DecodeAck(lease.Annotations)
+		ack, err := ledger.DecodeAck(lease.Annotations)
 		if err != nil {
 			log.FromContext(ctx).Error(err, "Ignoring an acknowledgement", "lease", lease.Name)
 		}
 		if ack != nil && ack.Stopped && !ack.Sealed && !staying[uid] && (seen.Ledger == nil || seen.Ledger.Pods[uid] != nil) {
 			ack.Sealed = true
-			if lease.Annotations[rules.AckAnnotation], err = ack.Encode(); err != nil {
+			if lease.Annotations[ledger.AckAnnotation], err = ack.Encode(); err != nil {
 				return err
 			}
 			if err := r.client.Update(ctx, lease); apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
@@ -203,5 +204,5 @@ func (r *reconciler) readAcks(ctx context.Context, seen *observation) error {
 }
 
 func podOfAck(lease *coordinationv1.Lease) string {
-	return strings.TrimPrefix(lease.Name, rules.AckLeaseName(""))
+	return strings.TrimPrefix(lease.Name, ledger.AckLeaseName(""))
 }

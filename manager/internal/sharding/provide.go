@@ -19,34 +19,36 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
 // This file makes what pods need beside the ledger: a Lease each to acknowledge in, the shards' locks, and the right to
 // use them. RBAC cannot limit create to a name, so the manager creates all of it.
 
 // shardLocks returns, by config, the locks of every shard that a pod is in or may move to.
-func shardLocks(namespace string, ledger *rules.Rules) map[string]map[rules.Lock]bool {
-	locks := map[string]map[rules.Lock]bool{}
-	add := func(config string, layout *rules.Layout, shard string) {
+func shardLocks(namespace string, stored *ledger.Ledger) map[string]map[election.Lock]bool {
+	locks := map[string]map[election.Lock]bool{}
+	add := func(config string, layout *ownership.Layout, shard string) {
 		if locks[config] == nil {
-			locks[config] = map[rules.Lock]bool{}
+			locks[config] = map[election.Lock]bool{}
 		}
-		if kind := layout.Lock.Kind; kind != rules.NoLock {
-			locks[config][rules.Lock{Kind: kind, Namespace: namespace, Name: rules.ShardLockName(config, shard)}] = true
+		if kind := layout.Lock.Kind; kind != election.None {
+			locks[config][election.Lock{Kind: kind, Namespace: namespace, Name: ledger.ShardLockName(config, shard)}] = true
 		}
 	}
-	for name, config := range ledger.Configs {
+	for name, config := range stored.Configs {
 		for _, id := range []string{config.Layout, cmp.Or(config.Next, config.Layout)} {
-			for _, shard := range ledger.Layouts[id].Shards {
-				add(name, ledger.Layouts[id], shard.Name)
+			for _, shard := range stored.Layouts[id].Shards {
+				add(name, stored.Layouts[id], shard.Name)
 			}
 		}
 	}
-	for _, entry := range ledger.Pods {
+	for _, entry := range stored.Pods {
 		if entry.View != "" {
-			add(entry.Config, ledger.Layouts[entry.View], entry.Shard)
+			add(entry.Config, stored.Layouts[entry.View], entry.Shard)
 		}
 	}
 	return locks
@@ -57,10 +59,10 @@ type permissions struct{ acks, leases, configMaps []string }
 
 func roleName(serviceAccount string) string { return "ctrlmesh:" + serviceAccount }
 
-func accounts(seen *observation, ledger *rules.Rules) map[string]*permissions {
-	locks, byAccount, granted := shardLocks(seen.Namespace, ledger), map[string]*permissions{}, map[[2]string]bool{}
+func accounts(seen *observation, stored *ledger.Ledger) map[string]*permissions {
+	locks, byAccount, granted := shardLocks(seen.Namespace, stored), map[string]*permissions{}, map[[2]string]bool{}
 	for _, pod := range seen.pods {
-		entry, account := ledger.Pods[string(pod.UID)], cmp.Or(pod.Spec.ServiceAccountName, "default")
+		entry, account := stored.Pods[string(pod.UID)], cmp.Or(pod.Spec.ServiceAccountName, "default")
 		if entry == nil {
 			continue
 		}
@@ -68,11 +70,11 @@ func accounts(seen *observation, ledger *rules.Rules) map[string]*permissions {
 			byAccount[account] = &permissions{}
 		}
 		p := byAccount[account]
-		p.acks = append(p.acks, rules.AckLeaseName(string(pod.UID)))
+		p.acks = append(p.acks, ledger.AckLeaseName(string(pod.UID)))
 		if key := [2]string{account, entry.Config}; !granted[key] {
 			granted[key] = true
 			for lock := range locks[entry.Config] {
-				if lock.Kind == rules.LeaseLock {
+				if lock.Kind == election.Lease {
 					p.leases = append(p.leases, lock.Name)
 				} else {
 					p.configMaps = append(p.configMaps, lock.Name)
@@ -91,16 +93,16 @@ func (p *permissions) policy() []rbacv1.PolicyRule {
 			policy = append(policy, rbacv1.PolicyRule{APIGroups: []string{group}, Resources: []string{resource}, ResourceNames: slices.Sorted(slices.Values(names)), Verbs: verbs})
 		}
 	}
-	allow(corev1.GroupName, "configmaps", []string{rules.ConfigMapName}, "get", "list", "watch")
+	allow(corev1.GroupName, "configmaps", []string{ledger.ConfigMapName}, "get", "list", "watch")
 	allow(coordinationv1.GroupName, "leases", p.acks, "get", "update", "patch")
 	allow(coordinationv1.GroupName, "leases", p.leases, "get", "list", "watch", "update", "patch")
 	allow(corev1.GroupName, "configmaps", p.configMaps, "get", "list", "watch", "update", "patch")
 	return policy
 }
 
-func (r *reconciler) provide(ctx context.Context, seen *observation, ledger *rules.Rules, budgets []rbacv1.PolicyRule) error {
+func (r *reconciler) provide(ctx context.Context, seen *observation, stored *ledger.Ledger, budgets []rbacv1.PolicyRule) error {
 	var errs []error
-	byAccount := accounts(seen, ledger)
+	byAccount := accounts(seen, stored)
 	for _, account := range slices.Sorted(maps.Keys(byAccount)) {
 		p := byAccount[account]
 		errs = append(errs, r.ensureRole(ctx, seen.Namespace, account, append(p.policy(), budgets...)))
@@ -108,7 +110,7 @@ func (r *reconciler) provide(ctx context.Context, seen *observation, ledger *rul
 			errs = append(errs, r.ensure(ctx, &coordinationv1.Lease{ObjectMeta: managedMeta(seen.Namespace, name, managedAck)}))
 		}
 	}
-	locks := shardLocks(seen.Namespace, ledger)
+	locks := shardLocks(seen.Namespace, stored)
 	for _, config := range seen.Configs {
 		for lock := range locks[config.Name] {
 			object := blankLock(lock)
@@ -155,10 +157,10 @@ func (r *reconciler) ensureRole(ctx context.Context, namespace, account string, 
 }
 
 // collect deletes what the stored ledger no longer needs.
-func (r *reconciler) collect(ctx context.Context, seen *observation, ledger *rules.Rules) error {
+func (r *reconciler) collect(ctx context.Context, seen *observation, stored *ledger.Ledger) error {
 	var errs []error
 	for i := range seen.acks {
-		if ledger.Pods[podOfAck(&seen.acks[i])] == nil {
+		if stored.Pods[podOfAck(&seen.acks[i])] == nil {
 			errs = append(errs, r.remove(ctx, &seen.acks[i]))
 		}
 	}
@@ -174,18 +176,18 @@ func (r *reconciler) collect(ctx context.Context, seen *observation, ledger *rul
 			return nil
 		}))
 	}
-	locks, roles := map[rules.Lock]bool{}, map[string]bool{}
-	for _, ofConfig := range shardLocks(seen.Namespace, ledger) {
+	locks, roles := map[election.Lock]bool{}, map[string]bool{}
+	for _, ofConfig := range shardLocks(seen.Namespace, stored) {
 		maps.Copy(locks, ofConfig)
 	}
-	for account := range accounts(seen, ledger) {
+	for account := range accounts(seen, stored) {
 		roles[roleName(account)] = true
 	}
-	isLock := func(kind rules.LockKind) func(string) bool {
-		return func(name string) bool { return locks[rules.Lock{Kind: kind, Namespace: seen.Namespace, Name: name}] }
+	isLock := func(kind election.Kind) func(string) bool {
+		return func(name string) bool { return locks[election.Lock{Kind: kind, Namespace: seen.Namespace, Name: name}] }
 	}
-	sweep(&coordinationv1.LeaseList{}, managedLock, isLock(rules.LeaseLock))
-	sweep(&corev1.ConfigMapList{}, managedLock, isLock(rules.ConfigMapLock))
+	sweep(&coordinationv1.LeaseList{}, managedLock, isLock(election.Lease))
+	sweep(&corev1.ConfigMapList{}, managedLock, isLock(election.ConfigMap))
 	sweep(&rbacv1.RoleBindingList{}, managedAccess, func(name string) bool { return roles[name] })
 	sweep(&rbacv1.RoleList{}, managedAccess, func(name string) bool { return roles[name] })
 	return errors.Join(errs...)

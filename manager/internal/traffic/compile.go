@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/internal/trafficspec"
 )
@@ -79,12 +80,12 @@ func readSnapshot(ctx context.Context, c client.Reader, namespace string) (*snap
 	slices.SortFunc(s.breakers, func(a, b v1alpha1.CircuitBreaker) int { return cmp.Compare(a.Name, b.Name) })
 	slices.SortFunc(s.injections, func(a, b v1alpha1.FaultInjection) int { return cmp.Compare(a.Name, b.Name) })
 
-	var ledger corev1.ConfigMap
-	if err := c.Get(ctx, client.ObjectKey{Namespace: namespace, Name: rules.ConfigMapName}, &ledger); client.IgnoreNotFound(err) != nil {
+	var stored corev1.ConfigMap
+	if err := c.Get(ctx, client.ObjectKey{Namespace: namespace, Name: ledger.ConfigMapName}, &stored); client.IgnoreNotFound(err) != nil {
 		return nil, fmt.Errorf("read the rules: %w", err)
 	}
 	// A ledger that is missing or unreadable has no earlier version to offer, and is about to be rewritten.
-	if decoded, err := rules.Decode(ledger.Data[rules.ConfigMapKey]); err == nil {
+	if decoded, err := ledger.Decode(stored.Data[ledger.ConfigMapKey]); err == nil {
 		s.ledger = decoded.Traffic
 	}
 	return s, nil

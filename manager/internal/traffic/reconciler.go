@@ -24,6 +24,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/internal/trafficspec"
@@ -36,7 +37,7 @@ func Setup(mgr ctrl.Manager) error {
 	})
 	// The other Leases are shards' locks, which are renewed all the time.
 	acksAndBudgets := predicate.NewPredicateFuncs(func(lease client.Object) bool {
-		return strings.HasPrefix(lease.GetName(), rules.AckLeaseName("")) || strings.HasPrefix(lease.GetName(), rules.BudgetLeaseName(""))
+		return strings.HasPrefix(lease.GetName(), ledger.AckLeaseName("")) || strings.HasPrefix(lease.GetName(), rules.BudgetLeaseName(""))
 	})
 	return ctrl.NewControllerManagedBy(mgr).Named("traffic").
 		WithOptions(controller.Options{
@@ -101,12 +102,12 @@ func (r *reconciler) members(ctx context.Context, pods []corev1.Pod) ([]member, 
 			continue
 		}
 		var lease coordinationv1.Lease
-		key := client.ObjectKey{Namespace: pod.Namespace, Name: rules.AckLeaseName(string(pod.UID))}
+		key := client.ObjectKey{Namespace: pod.Namespace, Name: ledger.AckLeaseName(string(pod.UID))}
 		if err := r.client.Get(ctx, key, &lease); client.IgnoreNotFound(err) != nil {
 			return nil, fmt.Errorf("read the Lease %s: %w", key, err)
 		}
 		m := member{name: pod.Name, labels: pod.Labels}
-		if ack, err := rules.DecodeAck(lease.Annotations); err != nil {
+		if ack, err := ledger.DecodeAck(lease.Annotations); err != nil {
 			m.ack.Problem = err.Error()
 		} else if ack != nil {
 			m.ack = *ack

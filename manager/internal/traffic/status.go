@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
@@ -34,7 +35,7 @@ type problem struct{ reason, message string }
 type member struct {
 	name   string
 	labels labels.Set
-	ack    rules.Ack
+	ack    ledger.Ack
 }
 
 func selected(members []member, source *rules.Source) []member {

@@ -24,6 +24,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/internal/testenv"
@@ -68,8 +69,8 @@ func newFixture(t *testing.T) *fixture {
 	f := &fixture{t: t, ns: env.Namespace(t)}
 	f.Client = client.NewNamespacedClient(c, f.ns)
 	f.create(&f.pod, `{metadata: {name: op, labels: {app: op, `+podspec.MeshedLabel+`: "true"}}, spec: {containers: [{name: c, image: c}]}}`)
-	f.create(&coordinationv1.Lease{}, `{metadata: {name: `+rules.AckLeaseName(string(f.pod.UID))+`}}`)
-	f.create(&corev1.ConfigMap{}, `{metadata: {name: `+rules.ConfigMapName+`}}`)
+	f.create(&coordinationv1.Lease{}, `{metadata: {name: `+ledger.AckLeaseName(string(f.pod.UID))+`}}`)
+	f.create(&corev1.ConfigMap{}, `{metadata: {name: `+ledger.ConfigMapName+`}}`)
 	return f
 }
 
@@ -92,17 +93,17 @@ func (f *fixture) annotateLease(name, key, value string) {
 func (f *fixture) compile() rules.Traffic {
 	section, _, err := traffic.Compile(f.t.Context(), f, f.ns, []corev1.Pod{f.pod})
 	require.NoError(f.t, err)
-	text, err := (&rules.Rules{Traffic: section}).Encode()
+	text, err := (&ledger.Ledger{Traffic: section}).Encode()
 	require.NoError(f.t, err)
-	ledger := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: rules.ConfigMapName}, Data: map[string]string{rules.ConfigMapKey: text}}
-	require.NoError(f.t, f.Update(f.t.Context(), ledger))
+	stored := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: ledger.ConfigMapName}, Data: map[string]string{ledger.ConfigMapKey: text}}
+	require.NoError(f.t, f.Update(f.t.Context(), stored))
 	return section
 }
 
 func (f *fixture) acknowledge(uid string, source rules.SourceAck) {
-	text, err := (&rules.Ack{Traffic: rules.TrafficAck{Sources: map[string]rules.SourceAck{uid: source}}}).Encode()
+	text, err := (&ledger.Ack{Traffic: rules.TrafficAck{Sources: map[string]rules.SourceAck{uid: source}}}).Encode()
 	require.NoError(f.t, err)
-	f.annotateLease(rules.AckLeaseName(string(f.pod.UID)), rules.AckAnnotation, text)
+	f.annotateLease(ledger.AckLeaseName(string(f.pod.UID)), ledger.AckAnnotation, text)
 }
 
 // await reads the object until describe contains the wanted text.

@@ -3,26 +3,20 @@ package control
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strconv"
 	"time"
 
 	"go.uber.org/zap"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 )
 
 // rereadEvery is how soon a Lease that somebody deleted or emptied gets its acknowledgement back.
 const rereadEvery = 30 * time.Second
 
-var (
-	leases    = schema.GroupVersionResource{Group: "coordination.k8s.io", Version: "v1", Resource: "leases"}
-	errSealed = errors.New("the manager has counted this pod out, so its proxy will not serve again")
-)
+var errSealed = errors.New("the manager has recorded that this pod has stopped, so its proxy will not serve again")
 
 func (l *Loop) acknowledgeChanges(ctx context.Context) {
 	reread := time.NewTicker(rereadEvery)
@@ -42,7 +36,7 @@ func (l *Loop) acknowledgeChanges(ctx context.Context) {
 				l.Metrics.AckFailures.Inc()
 			}
 			if retry.worthLogging() {
-				l.Log.Warn("Cannot acknowledge the rules; if this lasts, check that the ControllerMesh manager is running", zap.Error(err))
+				l.Log.Warn("Cannot acknowledge the ledger; if this lasts, check that the ControllerMesh manager is running", zap.Error(err))
 			}
 			continue
 		}
@@ -54,6 +48,8 @@ func (l *Loop) acknowledgeChanges(ctx context.Context) {
 		select {
 		case <-l.State.Changed():
 		case <-due:
+		case <-l.reconnected:
+			l.lease.object = nil // If etcd has been restored, the Lease holds an older acknowledgement.
 		case <-reread.C:
 			l.lease.object = nil
 		case <-ctx.Done():
@@ -77,16 +73,12 @@ func (l *Loop) acknowledge(ctx context.Context, stopped bool) (recheck time.Time
 	if err != nil {
 		return recheck, err
 	}
-	if text != l.lease.object.GetAnnotations()[rules.AckAnnotation] || report.Stored != nil {
-		version, err := l.lease.store(ctx, text)
-		if err != nil {
+	if text != l.lease.object.GetAnnotations()[ledger.AckAnnotation] {
+		if err := l.lease.store(ctx, text); err != nil {
 			return recheck, err
 		}
 		l.Log.Info("Acknowledged", zap.Int64("epoch", ack.Epoch), zap.String("shard", l.State.Shard()),
 			zap.Bool("leading", !ack.LeadingSince.IsZero()), zap.Bool("draining", ack.Draining), zap.Bool("stopped", ack.Stopped))
-		if report.Stored != nil {
-			report.Stored(version)
-		}
 	}
 	if report.Servable && !stopped {
 		l.open()
@@ -99,7 +91,7 @@ type lease struct {
 	client dynamic.ResourceInterface
 	name   string
 	// first is given the acknowledgement that an earlier proxy of this pod left.
-	first func(rules.Ack)
+	first func(ledger.Ack)
 	found bool
 	// object is nil when it has to be read again.
 	object *unstructured.Unstructured
@@ -113,9 +105,9 @@ func (l *lease) load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	ack, err := rules.DecodeAck(object.GetAnnotations())
+	ack, err := ledger.DecodeAck(object.GetAnnotations())
 	if err != nil {
-		ack = &rules.Ack{Draining: true} // Whatever it said, an earlier proxy may have been writing.
+		ack = &ledger.Ack{Draining: true} // Whatever it said, an earlier proxy may have been writing.
 	}
 	if ack != nil && ack.Sealed {
 		return errSealed
@@ -127,24 +119,17 @@ func (l *lease) load(ctx context.Context) error {
 	return nil
 }
 
-// store writes an acknowledgement, and returns the resourceVersion of that write.
-func (l *lease) store(ctx context.Context, ack string) (uint64, error) {
+func (l *lease) store(ctx context.Context, ack string) error {
 	object := l.object
 	l.object = nil
-	// The time makes each write a change, and so gives it a new resourceVersion.
 	err := errors.Join(
-		unstructured.SetNestedField(object.Object, ack, "metadata", "annotations", rules.AckAnnotation),
+		unstructured.SetNestedField(object.Object, ack, "metadata", "annotations", ledger.AckAnnotation),
 		unstructured.SetNestedField(object.Object, time.Now().UTC().Format(metav1.RFC3339Micro), "spec", "renewTime"))
 	if err != nil {
-		return 0, err
+		return err
 	}
-	if object, err = l.client.Update(ctx, object, metav1.UpdateOptions{}); err != nil {
-		return 0, err
+	if object, err = l.client.Update(ctx, object, metav1.UpdateOptions{}); err == nil {
+		l.object = object
 	}
-	version, err := strconv.ParseUint(object.GetResourceVersion(), 10, 64)
-	if err != nil {
-		return 0, fmt.Errorf("the resourceVersion of Lease %s is not a number: %w", l.name, err)
-	}
-	l.object = object
-	return version, nil
+	return err
 }

@@ -1,4 +1,4 @@
-// Package control is the proxy's side of the contract with the manager: it follows the rules ConfigMap, and
+// Package control is the proxy's side of the contract with the manager: it follows the ledger, and
 // acknowledges in the pod's Lease. It listens for no commands.
 package control
 
@@ -14,9 +14,10 @@ import (
 	"go.uber.org/zap"
 	"k8s.io/client-go/dynamic"
 
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/state"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/metrics"
-	"ctrlmesh.dev/ctrlmesh/proxy/internal/state"
 )
 
 const (
@@ -32,9 +33,9 @@ type Options struct {
 	State                      *state.State
 	Metrics                    *metrics.Metrics
 	Log                        *zap.Logger
-	// Apply is given each document before it is acknowledged, and Report adds to each acknowledgement.
-	Apply  func(*rules.Rules) error
-	Report func(*rules.Ack)
+	// Apply is given each version of the ledger before it is acknowledged, and Report adds to each acknowledgement.
+	Apply  func(*ledger.Ledger) error
+	Report func(*ledger.Ack)
 	// Release gives up the shard's lock.
 	Release func(context.Context) error
 }
@@ -46,6 +47,8 @@ type Loop struct {
 	lease   lease
 	ready   chan struct{}
 	open    func()
+	// reconnected receives when the ledger has been read afresh.
+	reconnected chan struct{}
 
 	mu       sync.Mutex
 	problems map[string]string
@@ -53,8 +56,8 @@ type Loop struct {
 
 // New returns a Loop that does nothing until it is run.
 func New(opts Options) *Loop {
-	l := &Loop{Options: opts, started: time.Now().UTC(), ready: make(chan struct{}), problems: map[string]string{}}
-	l.lease = lease{client: opts.Client.Resource(leases).Namespace(opts.Namespace), name: rules.AckLeaseName(opts.PodUID), first: opts.State.Resume}
+	l := &Loop{Options: opts, started: time.Now().UTC(), ready: make(chan struct{}), reconnected: make(chan struct{}, 1), problems: map[string]string{}}
+	l.lease = lease{client: opts.Client.Resource(election.Lease.Resource()).Namespace(opts.Namespace), name: ledger.AckLeaseName(opts.PodUID), first: opts.State.Resume}
 	l.open = sync.OnceFunc(func() {
 		l.Log.Info("The operator may start", zap.String("shard", l.State.Shard()))
 		close(l.ready)
@@ -90,7 +93,7 @@ func (l *Loop) problem() string {
 // Run works until ctx ends. Then it closes the fence, waits for the writes under way, releases the lock, and says so.
 func (l *Loop) Run(ctx context.Context) {
 	var group sync.WaitGroup
-	group.Go(func() { l.followRules(ctx) })
+	group.Go(func() { l.followLedger(ctx) })
 	group.Go(func() { l.acknowledgeChanges(ctx) })
 	<-ctx.Done()
 	l.State.Close()
@@ -99,11 +102,11 @@ func (l *Loop) Run(ctx context.Context) {
 }
 
 func (l *Loop) stop(ctx context.Context) {
-	drainCtx, cancel := context.WithTimeout(ctx, rules.WriteTimeout)
+	drainCtx, cancel := context.WithTimeout(ctx, ledger.WriteTimeout)
 	defer cancel()
 	err := l.State.Drain(drainCtx)
 	if err == nil {
-		err = persist(ctx, l.Release)
+		err = retryBriefly(ctx, l.Release)
 	}
 	if err != nil {
 		l.Log.Warn("The shard's lock was not released, and will expire", zap.Error(err))
@@ -112,7 +115,7 @@ func (l *Loop) stop(ctx context.Context) {
 	if !l.lease.found {
 		return // The manager has never heard of this proxy, which has served nobody.
 	}
-	err = persist(ctx, func(ctx context.Context) error {
+	err = retryBriefly(ctx, func(ctx context.Context) error {
 		_, err := l.acknowledge(ctx, released)
 		return err
 	})
@@ -121,8 +124,8 @@ func (l *Loop) stop(ctx context.Context) {
 	}
 }
 
-// persist tries for stopTimeout.
-func persist(ctx context.Context, try func(context.Context) error) error {
+// retryBriefly tries for stopTimeout.
+func retryBriefly(ctx context.Context, try func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, stopTimeout)
 	defer cancel()
 	for retry := (retrier{}); ; {

@@ -19,7 +19,9 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/certs"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/front"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/match"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 )
 
 const headerTimeout = 30 * time.Second
@@ -31,17 +33,16 @@ type Options struct {
 	Roots func() (*x509.CertPool, error)
 	// Inherited are the proxy settings that the pod had before it was meshed.
 	Inherited httpproxy.Config
-	// Stages wraps each request and each tunnel, which carry a match.Call.
-	Stages func(next http.Handler) http.Handler
+	// Stages see each request and each tunnel, which carry a match.Call.
+	Stages []request.Stage
 	Log    *zap.Logger
 }
 
 // Server is the proxy.
 type Server struct {
 	opts       Options
-	stages     http.Handler
 	nextProxy  func(*url.URL) (*url.URL, error)
-	terminated *handoff
+	terminated *connListener
 	leaves     leaves
 	forwarders forwarders
 
@@ -52,9 +53,7 @@ type Server struct {
 
 // New starts nothing.
 func New(opts Options) *Server {
-	s := &Server{opts: opts, nextProxy: opts.Inherited.ProxyFunc(), terminated: newHandoff(), tunnels: map[*tunnel]struct{}{}}
-	s.stages = opts.Stages(http.HandlerFunc(s.forward))
-	return s
+	return &Server{opts: opts, nextProxy: opts.Inherited.ProxyFunc(), terminated: newConnListener(), tunnels: map[*tunnel]struct{}{}}
 }
 
 // Serve runs until ctx ends.
@@ -90,7 +89,7 @@ func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
 	}
 	if call, ok := callTo(w, r.URL.Scheme, r.URL.Host); ok {
 		call.Method, call.Paths = strings.ToUpper(r.Method), match.Readings(r.URL.EscapedPath())
-		s.stages.ServeHTTP(w, r.WithContext(match.WithCall(r.Context(), call)))
+		s.forward(w, r.WithContext(match.WithCall(r.Context(), call)))
 	}
 }
 
@@ -108,7 +107,22 @@ func (s *Server) connect(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	ctx := context.WithValue(match.WithCall(r.Context(), call), metKey{}, met)
-	s.stages.ServeHTTP(w, r.WithContext(ctx))
+	s.forwardTunnel(w, r.WithContext(ctx))
+}
+
+// forwardTunnel opens a tunnel, unless a stage answers its CONNECT.
+func (s *Server) forwardTunnel(w http.ResponseWriter, r *http.Request) {
+	admitted := &http.Response{Body: http.NoBody}
+	last := answerer(func(*http.Request) *http.Response { return admitted })
+	resp, err := request.Chain(last, s.opts.Stages...).RoundTrip(r)
+	switch {
+	case err != nil:
+		panic(http.ErrAbortHandler)
+	case resp == admitted:
+		s.forwarder().ServeHTTP(w, r)
+	default:
+		_ = front.Write(w, r, resp) // A client that has gone needs no answer.
+	}
 }
 
 func callTo(w http.ResponseWriter, scheme, authority string) (*match.Call, bool) {

@@ -20,6 +20,7 @@ import (
 	socks "golang.org/x/net/proxy"
 
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/match"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 )
 
 // rootsLife is how soon new connections follow a change of the trusted CAs.
@@ -81,9 +82,15 @@ func (s *Server) newForwarder(roots *x509.CertPool) *goproxy.ProxyHttpServer {
 		met, _ := r.Context().Value(metKey{}).([]hostRule)
 		return s.track(&tunnel{Conn: conn, server: s, call: match.CallFrom(r.Context()), met: met})
 	}
+	chain := request.Chain(answerer(func(r *http.Request) *http.Response { return roundTrip(transport, r) }), s.opts.Stages...)
 	proxy.OnRequest().DoFunc(func(r *http.Request, ctx *goproxy.ProxyCtx) (*http.Request, *http.Response) {
 		ctx.RoundTripper = goproxy.RoundTripperFunc(func(r *http.Request, _ *goproxy.ProxyCtx) (*http.Response, error) {
-			return roundTrip(transport, r), nil
+			resp, err := chain.RoundTrip(r)
+			if err != nil {
+				panic(http.ErrAbortHandler)
+			}
+			resp.Request = r
+			return resp, nil
 		})
 		return r, nil
 	})
@@ -111,6 +118,11 @@ func (s *Server) dialTunnel(ctx context.Context, proxy *goproxy.ProxyHttpServer,
 	}
 	return through.Dial("tcp", address)
 }
+
+// answerer ends a chain, and always has a response. So an error from that chain is a stage's wish to break the connection.
+type answerer func(*http.Request) *http.Response
+
+func (a answerer) RoundTrip(r *http.Request) (*http.Response, error) { return a(r), nil }
 
 func roundTrip(transport *http.Transport, r *http.Request) *http.Response {
 	if _, ok := r.Header["User-Agent"]; !ok {
@@ -141,10 +153,6 @@ func (b wholeBody) Read(p []byte) (int, error) {
 }
 
 func (s *Server) forward(w http.ResponseWriter, r *http.Request) {
-	if r.Method == http.MethodConnect {
-		s.forwarder().ServeHTTP(w, r)
-		return
-	}
 	writer := &promptWriter{ResponseWriter: w}
 	s.forwarder().ServeHTTP(writer, r)
 	if writer.hijacked != nil {

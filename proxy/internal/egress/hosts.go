@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/net/http/httpproxy"
 
+	"ctrlmesh.dev/ctrlmesh/internal/glob"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/match"
 )
@@ -64,7 +65,7 @@ func (s *Server) Set(breakers []rules.Breaker, injections []rules.Injection) {
 func (s *Server) rulesFor(call *match.Call) []hostRule {
 	var met []hostRule
 	for _, rule := range s.hosts {
-		if rule.pattern.Port == call.Port && rules.MatchGlob(rule.pattern.Host, call.Host) && (rule.until.IsZero() || time.Now().Before(rule.until)) {
+		if rule.pattern.Port == call.Port && glob.Match(rule.pattern.Host, call.Host) && (rule.until.IsZero() || time.Now().Before(rule.until)) {
 			met = append(met, rule)
 		}
 	}

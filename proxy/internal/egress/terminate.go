@@ -21,7 +21,7 @@ const (
 )
 
 // terminate accepts a CONNECT and serves what comes through it as ordinary requests. They come from net/http rather than
-// from goproxy's own loop, so that the stages are the same handlers as for the apiserver, and learn when a client leaves.
+// from goproxy's own loop, so that the stages learn when a client leaves.
 func (s *Server) terminate(w http.ResponseWriter, r *http.Request, host string) {
 	raw, buffered, err := http.NewResponseController(w).Hijack()
 	if err != nil {
@@ -81,16 +81,18 @@ func originOf(ctx context.Context) *url.URL {
 	return origin
 }
 
-// handoff is a listener for connections that are already open.
-type handoff struct {
+// connListener is a listener for connections that are already open.
+type connListener struct {
 	conns  chan net.Conn
 	closed chan struct{}
 	once   sync.Once
 }
 
-func newHandoff() *handoff { return &handoff{conns: make(chan net.Conn), closed: make(chan struct{})} }
+func newConnListener() *connListener {
+	return &connListener{conns: make(chan net.Conn), closed: make(chan struct{})}
+}
 
-func (h *handoff) give(conn net.Conn) {
+func (h *connListener) give(conn net.Conn) {
 	select {
 	case h.conns <- conn:
 	case <-h.closed:
@@ -98,7 +100,7 @@ func (h *handoff) give(conn net.Conn) {
 	}
 }
 
-func (h *handoff) Accept() (net.Conn, error) {
+func (h *connListener) Accept() (net.Conn, error) {
 	select {
 	case conn := <-h.conns:
 		return conn, nil
@@ -107,12 +109,12 @@ func (h *handoff) Accept() (net.Conn, error) {
 	}
 }
 
-func (h *handoff) Close() error {
+func (h *connListener) Close() error {
 	h.once.Do(func() { close(h.closed) })
 	return nil
 }
 
-func (h *handoff) Addr() net.Addr { return &net.TCPAddr{} }
+func (h *connListener) Addr() net.Addr { return &net.TCPAddr{} }
 
 // leaves remembers the certificates of terminated hosts.
 type leaves struct {

@@ -1,107 +1,87 @@
 package fault
 
 import (
-	"net/http"
+	"context"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 )
 
-// maxLagged bounds the bytes that one watch holds back. Past it the upstream is not read, and the lag grows.
-const maxLagged = 4 << 20
+// These bound what one watch holds back. Past them the apiserver is not read, and the lag grows.
+const (
+	maxDelayedBytes  = 4 << 20
+	maxDelayedEvents = 4096
+)
 
-// lagWriter delivers each event a fixed time after it arrived, so that the lag does not add up. Every Write is one
-// event. With no lag and nothing held back, it writes straight through.
-type lagWriter struct {
-	http.ResponseWriter
-	lag  *atomic.Pointer[lag]
-	left <-chan struct{}
-
-	mu sync.Mutex
-	// While queue is not empty, only the goroutine in deliver touches the ResponseWriter.
-	queue     []event
-	bytes     int
-	err       error
-	delivered sync.Cond
-}
-
-type event struct {
-	data    []byte
+// delayed is an event, or the end of the watch.
+type delayed struct {
+	event   []byte
+	err     error
 	arrived time.Time
 }
 
-func (w *lagWriter) Write(b []byte) (int, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for w.bytes > maxLagged {
-		w.delivered.Wait()
-	}
-	if w.err != nil {
-		return 0, w.err
-	}
-	if l := w.lag.Load(); len(w.queue) == 0 && (l == nil || time.Now().After(l.until)) {
-		return w.ResponseWriter.Write(b)
-	}
-	w.queue, w.bytes = append(w.queue, event{slices.Clone(b), time.Now()}), w.bytes+len(b)
-	if len(w.queue) == 1 {
-		go w.deliver(w.queue[0])
-	}
-	return len(b), nil
-}
+func (d delayed) weight() int64 { return int64(min(len(d.event), maxDelayedBytes)) }
 
-// FlushError is what http.ResponseController calls.
-func (w *lagWriter) FlushError() error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if len(w.queue) > 0 || w.err != nil {
-		return w.err
+// delayEvents has a watch deliver each event a fixed time after it arrived, so that the lag does not add up. That takes a
+// goroutine which reads ahead, so it starts only when a fault first hits the watch. ctx is the client's.
+func delayEvents(ctx context.Context, events *request.Events, current *atomic.Pointer[lag]) {
+	var (
+		read  = events.Next
+		queue chan delayed
+		room  *semaphore.Weighted
+	)
+	enqueue := func(event []byte, err error) (more bool) {
+		item := delayed{slices.Clone(event), err, time.Now()}
+		if room.Acquire(ctx, item.weight()) != nil {
+			return false
+		}
+		select {
+		case queue <- item:
+			return err == nil
+		case <-ctx.Done():
+			return false
+		}
 	}
-	return http.NewResponseController(w.ResponseWriter).Flush()
-}
-
-// deliver runs until the queue is empty.
-func (w *lagWriter) deliver(next event) {
-	for more := true; more; {
-		err := w.await(next.arrived)
-		if err == nil {
-			_, err = w.ResponseWriter.Write(next.data)
+	events.Next = func() ([]byte, error) {
+		if queue == nil {
+			event, err := read()
+			if err != nil || current.Load() == nil {
+				return event, err
+			}
+			queue, room = make(chan delayed, maxDelayedEvents), semaphore.NewWeighted(maxDelayedBytes)
+			go func() {
+				for enqueue(event, err) {
+					event, err = read()
+				}
+			}()
 		}
-		if err == nil {
-			err = http.NewResponseController(w.ResponseWriter).Flush()
+		select {
+		case item := <-queue:
+			defer room.Release(item.weight())
+			if item.err != nil {
+				return nil, item.err
+			}
+			return item.event, awaitDue(ctx, item.arrived, current)
+		case <-ctx.Done():
+			return nil, ctx.Err()
 		}
-		w.mu.Lock()
-		w.queue[0] = event{}
-		if w.queue, w.bytes = w.queue[1:], w.bytes-len(next.data); err != nil {
-			w.queue, w.bytes, w.err = nil, 0, err
-		}
-		if more = len(w.queue) > 0; more {
-			next = w.queue[0]
-		}
-		w.delivered.Broadcast()
-		w.mu.Unlock()
 	}
 }
 
-// await returns when an event is due, which is at once when the fault ends or is deleted.
-func (w *lagWriter) await(arrived time.Time) error {
-	for l := w.lag.Load(); l != nil; l = w.lag.Load() {
+// awaitDue returns when an event is due, which is at once when the fault ends or is deleted.
+func awaitDue(ctx context.Context, arrived time.Time, current *atomic.Pointer[lag]) error {
+	for l := current.Load(); l != nil; l = current.Load() {
 		select {
 		case <-time.After(min(time.Until(arrived.Add(l.by)), time.Until(l.until))):
 			return nil
 		case <-l.replaced:
-		case <-w.left:
-			return http.ErrAbortHandler
+		case <-ctx.Done():
+			return ctx.Err()
 		}
 	}
 	return nil
-}
-
-// drain waits for the events that are held back, since the ResponseWriter ends with its handler.
-func (w *lagWriter) drain() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for len(w.queue) > 0 {
-		w.delivered.Wait()
-	}
 }

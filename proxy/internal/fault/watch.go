@@ -17,20 +17,20 @@ type watch struct {
 	expire context.CancelCauseFunc
 	lag    atomic.Pointer[lag]
 
-	// The rest is guarded by Stage.mu.
+	// The rest is guarded by Injector.mu.
 	draws  map[drawKey]draw
 	expiry *time.Timer
 }
 
-// A watch draws its lot once for each fault, and again only if the odds change.
+// Whether a fault hits a watch is drawn once, and again only if its percentage changes.
 type drawKey struct {
-	fault   *tally
+	fault   *counters
 	percent int
 }
 
 type draw struct {
-	struck bool
-	at     time.Time
+	hit bool
+	at  time.Time
 }
 
 // lag is how late a watch's events are, up to some time.
@@ -40,25 +40,26 @@ type lag struct {
 	replaced <-chan struct{}
 }
 
-func (s *Stage) serveWatch(next http.Handler, w http.ResponseWriter, r *http.Request, info *request.Info) {
+func (s *Injector) serveWatch(r *http.Request, next http.RoundTripper) (*http.Response, error) {
 	ctx, cancel := context.WithCancelCause(r.Context())
-	defer cancel(nil)
-	open := &watch{info: info, expire: cancel}
+	open := &watch{info: request.From(ctx), expire: cancel}
 	s.mu.Lock()
 	s.watches[open] = struct{}{}
 	open.review(s, s.current.Load())
 	s.mu.Unlock()
-	defer func() {
+
+	resp, err := next.RoundTrip(r.WithContext(ctx))
+	if events := request.EventsOf(resp); events != nil {
+		delayEvents(r.Context(), events, &open.lag)
+	}
+	request.OnClose(resp, func() {
+		cancel(nil)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.watches, open)
 		open.stopExpiry()
-	}()
-
-	writer := &lagWriter{ResponseWriter: w, lag: &open.lag, left: r.Context().Done()}
-	writer.delivered.L = &writer.mu
-	defer writer.drain()
-	next.ServeHTTP(writer, r.WithContext(ctx))
+	})
+	return resp, err
 }
 
 func (w *watch) stopExpiry() {
@@ -67,30 +68,30 @@ func (w *watch) stopExpiry() {
 	}
 }
 
-// review brings a watch under a set of faults. Of several that strike it, the longest lag and the first expiry count.
-func (w *watch) review(s *Stage, set *faultSet) {
+// review brings a watch under a set of faults. Of several that hit it, the longest lag and the first expiry count.
+func (w *watch) review(s *Injector, set *faultSet) {
 	var (
 		late     *lag
 		expiring *fault
 		expireAt time.Time
 		draws    map[drawKey]draw
 	)
-	for _, hit := range set.index.Resource(w.info, w.info.Name, nil) {
+	for _, hit := range set.matcher.Resource(w.info) {
 		f := &set.faults[hit.Rule]
 		if f.Effect != rules.WatchLag && f.Effect != rules.WatchExpiry || !f.running() {
 			continue
 		}
-		key := drawKey{f.tally, f.Percent}
-		lot, drawn := w.draws[key]
+		key := drawKey{f.counters, f.Percent}
+		result, drawn := w.draws[key]
 		if !drawn {
-			lot = draw{struck: f.strikes(), at: time.Now()}
+			result = draw{hit: f.hits(), at: time.Now()}
 		}
 		if draws == nil {
 			draws = map[drawKey]draw{}
 		}
-		draws[key] = lot
-		switch at := lot.at.Add(f.Duration); {
-		case !lot.struck:
+		draws[key] = result
+		switch at := result.at.Add(f.Duration); {
+		case !result.hit:
 		case f.Effect == rules.WatchLag && (late == nil || f.Duration > late.by):
 			late = &lag{by: f.Duration, until: f.injection.Until, replaced: set.replaced}
 		case f.Effect == rules.WatchExpiry && at.Before(f.injection.Until) && (expiring == nil || at.Before(expireAt)):
@@ -101,6 +102,6 @@ func (w *watch) review(s *Stage, set *faultSet) {
 	w.lag.Store(late)
 	w.stopExpiry()
 	if expiring != nil {
-		w.expiry = time.AfterFunc(time.Until(expireAt), func() { w.expire(fmt.Errorf("%w: %s", request.ErrExpired, s.blame(expiring))) })
+		w.expiry = time.AfterFunc(time.Until(expireAt), func() { w.expire(fmt.Errorf("%w: %s", request.ErrExpired, s.describe(expiring))) })
 	}
 }

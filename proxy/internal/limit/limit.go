@@ -16,44 +16,46 @@ import (
 
 // Options connect the stage to its pod.
 type Options struct {
-	Namespace, Pod string
+	Namespace string
+	Pod       rules.PodID
 	// Leases are those of the pod's namespace.
 	Leases dynamic.ResourceInterface
 	// Changed says that a rule has opened or closed. It must not block.
 	Changed func()
 }
 
-// Stage enforces the breakers that it was last given.
-type Stage struct {
+// Limiter enforces the breakers that it was last given.
+type Limiter struct {
 	opts    Options
 	current atomic.Pointer[ruleSet]
 	waiting atomic.Int32
+	started time.Time
 }
 
-// ruleSet never changes. What must outlast it is in each rule's tally and each breaker's account.
+// ruleSet never changes. What must outlast it is in each rule's usage and each breaker's shared budgets.
 type ruleSet struct {
 	breakers []*breaker
 	rules    []rule
-	index    *match.Index
+	matcher  *match.Matcher
 	replaced chan struct{}
 }
 
 type breaker struct {
 	rules.Breaker
-	account *account
-	// tallies are by rules.BudgetKey.
-	tallies map[string]*tally
+	shared *sharedBudgets
+	// usages are by rules.BudgetKey.
+	usages map[string]*usage
 }
 
 type rule struct {
 	*rules.BreakerRule
 	breaker *breaker
 	key     string
-	*tally
+	*usage
 }
 
-// tally is what a rule has done in this pod.
-type tally struct {
+// usage is what a rule has done in this pod.
+type usage struct {
 	matched, delayed, refused atomic.Int64
 
 	mu sync.Mutex
@@ -61,52 +63,52 @@ type tally struct {
 	budget rules.Budget
 }
 
-// New returns a stage with no breakers.
-func New(opts Options) *Stage {
-	s := &Stage{opts: opts}
-	s.current.Store(&ruleSet{index: match.New(nil), replaced: make(chan struct{})})
+// New returns a Limiter with no breakers.
+func New(opts Options) *Limiter {
+	s := &Limiter{opts: opts, started: time.Now()}
+	s.current.Store(&ruleSet{matcher: match.New(nil), replaced: make(chan struct{})})
 	return s
 }
 
 // Set replaces the breakers. A rule keeps its counts and what it has spent for as long as it keeps its name.
 // Calls must not overlap.
-func (s *Stage) Set(breakers []rules.Breaker) {
+func (s *Limiter) Set(breakers []rules.Breaker) {
 	old, next := s.current.Load(), &ruleSet{replaced: make(chan struct{})}
-	var indexed []match.Rule
+	var matched []match.Rule
 	for _, spec := range breakers {
-		before := &breaker{account: &account{opts: &s.opts, lease: rules.BudgetLeaseName(spec.UID)}}
+		before := &breaker{shared: &sharedBudgets{opts: &s.opts, lease: rules.BudgetLeaseName(spec.UID)}}
 		if i := slices.IndexFunc(old.breakers, func(b *breaker) bool { return b.UID == spec.UID }); i >= 0 {
 			before = old.breakers[i]
 		}
-		b := &breaker{Breaker: spec, account: before.account, tallies: map[string]*tally{}}
+		b := &breaker{Breaker: spec, shared: before.shared, usages: map[string]*usage{}}
 		for i := range b.Rules {
 			b.inherit(before, b.Rules[i].Name)
 			key := rules.BudgetKey(b.Rules[i].Name, b.Audit)
-			next.rules = append(next.rules, rule{&b.Rules[i], b, key, b.tallies[key]})
-			indexed = append(indexed, match.Rule{Match: &b.Rules[i].Match, Permits: b.Rules[i].Action == rules.Allow})
+			next.rules = append(next.rules, rule{&b.Rules[i], b, key, b.usages[key]})
+			matched = append(matched, match.Rule{Match: &b.Rules[i].Match, Permits: b.Rules[i].Action == rules.Allow})
 		}
 		if before.Version() != b.Version() && slices.ContainsFunc(b.Rules, func(r rules.BreakerRule) bool { return r.Shared }) {
-			b.account.refresh()
+			b.shared.refresh()
 		}
 		next.breakers = append(next.breakers, b)
 	}
-	next.index = match.New(indexed)
+	next.matcher = match.New(matched)
 	s.current.Store(next)
 	close(old.replaced)
 }
 
-// inherit takes over a rule's tallies in both modes, and refills its budgets if the breaker was reset.
+// inherit takes over a rule's usages in both modes, and refills its budgets if the breaker was reset.
 func (b *breaker) inherit(before *breaker, name string) {
 	for _, key := range []string{rules.BudgetKey(name, false), rules.BudgetKey(name, true)} {
-		t := before.tallies[key]
+		t := before.usages[key]
 		if t == nil {
-			t = &tally{}
+			t = &usage{}
 		} else if before.Round != b.Round {
 			t.mu.Lock()
 			t.budget = rules.Budget{}
 			t.mu.Unlock()
 		}
-		b.tallies[key] = t
+		b.usages[key] = t
 	}
 }
 
@@ -117,53 +119,53 @@ func (r *rule) known() rules.Budget {
 		defer r.mu.Unlock()
 		return r.budget
 	}
-	if budgets := r.breaker.account.known.Load(); budgets != nil && budgets.Round == r.breaker.Round {
+	if budgets := r.breaker.shared.known.Load(); budgets != nil && budgets.Round == r.breaker.Round {
 		return budgets.Rules[r.key]
 	}
 	return rules.Budget{}
 }
 
-// answer is a budget's reply to one request.
-type answer struct {
+// verdict is a budget's reply to one request.
+type verdict struct {
 	ok   bool
 	wait time.Duration
 	err  error
 }
 
-func (r *rule) spend(budget *rules.Budget, pod string, patience time.Duration) (a answer) {
+func (r *rule) spend(budget *rules.Budget, pod rules.PodID, maxWait time.Duration) (a verdict) {
 	if r.Action == rules.Trip {
 		a.ok = budget.Trip(r.BreakerRule, pod, time.Now())
 	} else {
-		a.wait, a.ok = budget.Reserve(r.Rate, patience, time.Now())
+		a.wait, a.ok = budget.Reserve(r.Rate, maxWait, time.Now())
 	}
 	return a
 }
 
 // charge spends one request of a rule's budget and counts the outcome. An audit does not wait for the cluster.
-func (s *Stage) charge(ctx context.Context, r *rule, patience time.Duration, refusable bool) answer {
-	count := func(a answer) {
+func (s *Limiter) charge(ctx context.Context, r *rule, maxWait time.Duration, refusable bool) verdict {
+	count := func(a verdict) {
 		if !a.ok && refusable {
 			r.refused.Add(1)
 		} else if a.wait > 0 {
 			r.delayed.Add(1)
 		}
 	}
-	var a answer
+	var a verdict
 	switch known := r.known(); {
 	case r.Action == rules.Trip && known.Open(r.RecoverAfter, time.Now()):
 	case !r.Shared:
 		r.mu.Lock()
-		a = r.spend(&r.budget, s.opts.Pod, patience)
+		a = r.spend(&r.budget, s.opts.Pod, maxWait)
 		r.mu.Unlock()
 		if r.Action == rules.Trip && !a.ok {
 			s.opts.Changed()
 		}
 	case r.breaker.Audit:
-		r.breaker.account.submit(context.Background(), r, patience, count)
-		return answer{ok: true}
+		r.breaker.shared.submit(context.Background(), r, maxWait, count)
+		return verdict{ok: true}
 	default:
-		done := make(chan answer, 1)
-		r.breaker.account.submit(ctx, r, patience, func(a answer) { done <- a })
+		done := make(chan verdict, 1)
+		r.breaker.shared.submit(ctx, r, maxWait, func(a verdict) { done <- a })
 		a = <-done
 	}
 	count(a)
@@ -180,7 +182,7 @@ type Status struct {
 }
 
 // Statuses describes every rule.
-func (s *Stage) Statuses() []Status {
+func (s *Limiter) Statuses() []Status {
 	set, now := s.current.Load(), time.Now()
 	statuses := make([]Status, len(set.rules))
 	for i := range set.rules {
@@ -188,7 +190,7 @@ func (s *Stage) Statuses() []Status {
 		status := Status{Breaker: &r.breaker.Breaker, Rule: r.BreakerRule}
 		status.Counts = rules.RuleAck{Matched: r.matched.Load(), Delayed: r.delayed.Load(), Refused: r.refused.Load()}
 		if budget := r.known(); r.Action == rules.Trip && budget.Open(r.RecoverAfter, now) {
-			status.Open, status.OpenedHere = true, budget.OpenedBy == s.opts.Pod
+			status.Open, status.OpenedHere = true, s.openedHere(budget)
 			if !r.Shared {
 				status.Counts.OpenedAt = budget.OpenedAt
 			}
@@ -198,5 +200,14 @@ func (s *Stage) Statuses() []Status {
 	return statuses
 }
 
+// openedHere does not go by the pod's name alone, which a StatefulSet's next pod has too. The UID is missing if a proxy of
+// release 50b6d0e was the last to write the budget.
+func (s *Limiter) openedHere(budget rules.Budget) bool {
+	if budget.OpenedByUID != "" {
+		return budget.OpenedByUID == s.opts.Pod.UID
+	}
+	return budget.OpenedBy == s.opts.Pod.Name && budget.OpenedAt.After(s.started)
+}
+
 // Waiting returns how many requests a Throttle holds.
-func (s *Stage) Waiting() int { return int(s.waiting.Load()) }
+func (s *Limiter) Waiting() int { return int(s.waiting.Load()) }

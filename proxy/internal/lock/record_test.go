@@ -12,26 +12,14 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/election"
 )
 
-func TestEveryClientsDuration(t *testing.T) {
-	for member, want := range map[string]time.Duration{
-		`"leaseDurationSeconds":15`:   15 * time.Second,
-		`"leaseDurationSeconds":"17"`: 17 * time.Second,
-		`"leaseDuration":"PT1M30S"`:   90 * time.Second,
-		`"leaseDuration":2.500000000`: 2500 * time.Millisecond,
-		`"leaseDuration":"soon"`:      0,
-	} {
-		assert.Equal(t, record{Holder: new("me"), Duration: want}, annotationRecord(`{"holderIdentity":"me",`+member+`}`), member)
-	}
-}
-
 func TestJSONPatchOfTheAnnotation(t *testing.T) {
-	found, err := readRecord(rules.ConfigMapLock, string(types.JSONPatchType),
+	found, err := readRecord(election.ConfigMap, string(types.JSONPatchType),
 		[]byte(`[{"op":"replace","path":"/metadata/annotations/control-plane.alpha.kubernetes.io~1leader","value":"{\"holderIdentity\":\"me\"}"}]`))
 	require.NoError(t, err)
-	assert.Equal(t, "me", found.holder())
+	assert.Equal(t, "me", found.Holder())
 }
 
 func FuzzRecord(f *testing.F) {
@@ -47,11 +35,11 @@ func FuzzRecord(f *testing.F) {
 		raw, err = (&runtime.Unknown{Raw: raw}).Marshal()
 		require.NoError(t, err)
 		for contentType, body := range map[string][]byte{runtime.ContentTypeJSON: text, runtime.ContentTypeProtobuf: append([]byte("k8s\x00"), raw...)} {
-			found, err := readRecord(rules.LeaseLock, contentType, body)
+			found, err := readRecord(election.Lease, contentType, body)
 			require.NoError(t, err)
-			require.Equal(t, record{Holder: &holder, Duration: time.Duration(seconds) * time.Second}, found)
-			_, _ = readRecord(rules.LeaseLock, contentType, noise)
+			require.Equal(t, election.Record{HolderIdentity: &holder, StatedDuration: time.Duration(seconds) * time.Second}, found)
+			_, _ = readRecord(election.Lease, contentType, noise)
 		}
-		_, _ = readRecord(rules.ConfigMapLock, string(types.JSONPatchType), noise)
+		_, _ = readRecord(election.ConfigMap, string(types.JSONPatchType), noise)
 	})
 }

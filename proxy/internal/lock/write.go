@@ -1,7 +1,6 @@
 package lock
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -10,20 +9,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/state"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
-	"ctrlmesh.dev/ctrlmesh/proxy/internal/state"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/wire"
 )
 
 // write serves a create, update, patch or apply.
-func (e *exchange) write() {
-	body, ok := request.Body(e.w, e.r)
-	if !ok {
-		return
-	}
-	contentType, body, err := wire.Normalize(e.r.Header.Get("Content-Type"), body)
-	var asked record
+func (e *exchange) write() (*http.Response, error) {
+	contentType, body, err := wire.Normalize(e.info.ContentType, e.info.Body)
+	var asked election.Record
 	if err == nil {
 		asked, err = readRecord(e.kind, contentType, body)
 	}
@@ -31,96 +26,79 @@ func (e *exchange) write() {
 		body, err = e.rename.Body(contentType, body)
 	}
 	if err != nil {
-		e.fail(http.StatusBadRequest, metav1.StatusReasonBadRequest, "cannot be written: ctrlmesh cannot read the request's body: "+err.Error())
-		return
+		return e.refuse(http.StatusBadRequest, metav1.StatusReasonBadRequest, "cannot be written: ctrlmesh cannot read the request's body: "+err.Error())
 	}
 	// A patch that does not mention the holder leaves it in place.
-	releases := asked.holder() == "" && (asked.Holder != nil || e.info.Verb != request.Patch)
+	releases := asked.Holder() == "" && (asked.HolderIdentity != nil || e.info.Verb != request.Patch)
 	if !releases && !e.info.DryRun && !e.snapshot.Access.Granted() {
 		// To an elector a conflict is everyday news, and it tries again.
-		e.fail(http.StatusConflict, metav1.StatusReasonConflict,
+		return e.refuse(http.StatusConflict, metav1.StatusReasonConflict,
 			fmt.Sprintf("cannot be taken now: ctrlmesh has not granted shard %q to this pod, as happens during a handover", e.snapshot.Access.View.Shard))
-		return
 	}
 	if e.info.Verb == request.Create {
-		if body, ok = e.createAsUpdate(contentType, body); !ok {
-			return
-		}
+		return e.createAsUpdate(contentType, body, asked)
 	}
-	e.r.Header.Set("Content-Type", contentType)
-	request.SetBody(e.r, body)
-
-	election := e.State.Election(e.snapshot)
-	if releases && !e.info.DryRun {
-		election.Resigns()
-	}
-	a, ok := e.send(e.r)
-	if !e.info.DryRun {
-		e.learn(election, asked, a, ok)
-	}
-	switch {
-	case !ok:
-	case e.info.Verb == request.Create && a.StatusCode == http.StatusConflict:
-		e.fail(http.StatusConflict, metav1.StatusReasonAlreadyExists, "already exists")
-	case e.info.Verb == request.Create && a.ok():
-		a.StatusCode = http.StatusCreated
-		fallthrough
-	default:
-		e.reply(a)
-	}
+	return e.reply(e.store(contentType, body, asked, releases))
 }
 
-// learn tells the state what a write of the record asked has done.
-func (e *exchange) learn(election state.Election, asked record, a answer, answered bool) {
-	if !answered || a.StatusCode >= http.StatusInternalServerError {
-		if asked.holder() != "" {
-			election.MayHaveWon(asked.holder())
+// store sends a write of the record asked, and tells the state what it has done.
+func (e *exchange) store(contentType string, body []byte, asked election.Record, releases bool) (answer, error) {
+	r := request.WithBody(e.r, contentType, body)
+	if e.info.DryRun {
+		return e.send(r)
+	}
+	attempt := e.State.Election(e.snapshot)
+	if releases {
+		attempt.Resigns()
+	}
+	a, err := e.send(r)
+	switch {
+	case err != nil || a.StatusCode >= http.StatusInternalServerError:
+		if asked.Holder() != "" {
+			attempt.MayHaveWon(asked.Holder())
 		}
-		return
+	case a.ok():
+		learn(attempt, asked, a.record)
 	}
-	if !a.ok() {
-		return
-	}
-	stored, ok := e.record(a)
-	if !ok {
-		stored = asked
+	return a, err
+}
+
+// learn takes the outcome of a successful write. stored is nil if the answer does not show it.
+func learn(attempt state.Election, asked election.Record, stored *election.Record) {
+	result := asked
+	if stored != nil {
+		result = *stored
 	}
 	// A patch of something else, such as a label, wins nothing.
-	if claims := asked.holder() != "" || asked.Renews; claims && stored.holder() != "" {
-		election.Won(stored.holder(), cmp.Or(stored.Duration, usualDuration))
-	} else if ok {
-		election.Saw(stored.holder())
+	if (asked.Holder() != "" || asked.Renews) && result.Holder() != "" {
+		attempt.Won(result.Holder(), result.Duration())
+	} else if stored != nil {
+		attempt.Saw(stored.Holder())
 	}
 }
 
-// current reads the shard's lock with the operator's credentials. If that fails it answers the request and returns false.
-func (e *exchange) current() (meta metav1.ObjectMeta, found record, ok bool) {
-	get := e.r.Clone(e.r.Context())
-	get.Method, get.URL.RawQuery, get.ContentLength = http.MethodGet, "", 0
-	get.Header.Set("Accept", "application/json")
-	a, ok := e.send(get)
-	if !ok {
-		return meta, found, false
-	}
+// current reads the shard's lock with the operator's credentials. If the answer has no record, it is the one to pass on.
+func (e *exchange) current() (metav1.ObjectMeta, answer, error) {
+	get := request.NewLookup(e.r, e.rename.To.Name, nil, "application/json")
+	get.URL.Path = e.r.URL.Path
+	a, err := e.send(get)
 	var object metav1.PartialObjectMetadata
-	if found, ok = e.record(a); !ok || json.Unmarshal(a.body, &object) != nil {
-		e.reply(a)
-		return meta, found, false
+	if a.record != nil {
+		err = json.Unmarshal(a.body, &object)
 	}
-	return object.ObjectMeta, found, true
+	return object.ObjectMeta, a, err
 }
 
-// createAsUpdate turns the request into an update that succeeds only while the lock is blank.
-func (e *exchange) createAsUpdate(contentType string, body []byte) ([]byte, bool) {
-	current, found, ok := e.current()
-	if !ok {
-		return nil, false
+// createAsUpdate serves a create by an update that succeeds only while the lock is blank.
+func (e *exchange) createAsUpdate(contentType string, body []byte, asked election.Record) (*http.Response, error) {
+	current, a, err := e.current()
+	if err != nil || a.record == nil {
+		return e.reply(a, err)
 	}
-	if !found.blank() {
-		e.fail(http.StatusConflict, metav1.StatusReasonAlreadyExists, "already exists")
-		return nil, false
+	if !a.record.Blank() {
+		return e.refuse(http.StatusConflict, metav1.StatusReasonAlreadyExists, "already exists")
 	}
-	body, err := wire.EditMeta(contentType, body, func(meta *metav1.ObjectMeta) {
+	body, err = wire.EditMeta(contentType, body, func(meta *metav1.ObjectMeta) {
 		meta.ResourceVersion, meta.OwnerReferences = current.ResourceVersion, current.OwnerReferences
 		if meta.Labels == nil {
 			meta.Labels = map[string]string{}
@@ -128,43 +106,33 @@ func (e *exchange) createAsUpdate(contentType string, body []byte) ([]byte, bool
 		maps.Copy(meta.Labels, current.Labels)
 	})
 	if err != nil {
-		e.fail(http.StatusBadRequest, metav1.StatusReasonBadRequest, "cannot be created: ctrlmesh cannot read its metadata: "+err.Error())
-		return nil, false
+		return e.refuse(http.StatusBadRequest, metav1.StatusReasonBadRequest, "cannot be created: ctrlmesh cannot read its metadata: "+err.Error())
 	}
 	e.r.Method = http.MethodPut
-	return body, true
+	switch a, err = e.store(contentType, body, asked, asked.Holder() == ""); {
+	case err != nil:
+	case a.StatusCode == http.StatusConflict:
+		return e.refuse(http.StatusConflict, metav1.StatusReasonAlreadyExists, "already exists")
+	case a.ok():
+		a.StatusCode = http.StatusCreated
+	}
+	return e.reply(a, err)
 }
 
 // clear serves a delete, by which some electors resign, by making the lock blank again.
-func (e *exchange) clear() {
-	current, found, ok := e.current()
+func (e *exchange) clear() (*http.Response, error) {
+	current, a, err := e.current()
 	switch {
-	case !ok:
-		return
-	case found.blank():
-		e.fail(http.StatusNotFound, metav1.StatusReasonNotFound, "not found")
-		return
-	case found.holder() != "" && found.holder() != e.State.Identity():
-		e.fail(http.StatusConflict, metav1.StatusReasonConflict, fmt.Sprintf("cannot be deleted: %q holds it", found.holder()))
-		return
+	case err != nil || a.record == nil:
+		return e.reply(a, err)
+	case a.record.Blank():
+		return e.refuse(http.StatusNotFound, metav1.StatusReasonNotFound, "not found")
+	case a.record.Holder() != "" && a.record.Holder() != e.State.Identity():
+		return e.refuse(http.StatusConflict, metav1.StatusReasonConflict, fmt.Sprintf("cannot be deleted: %q holds it", a.record.Holder()))
 	}
 	e.r.Method, e.r.URL.RawQuery = http.MethodPatch, ""
 	if e.info.DryRun {
 		e.r.URL.RawQuery = "dryRun=" + metav1.DryRunAll
-	} else {
-		e.State.Election(e.snapshot).Resigns()
 	}
-	e.r.Header.Set("Content-Type", string(types.MergePatchType))
-	request.SetBody(e.r, blankingPatch(e.kind, current.ResourceVersion))
-	if a, ok := e.send(e.r); ok {
-		e.reply(a)
-	}
-}
-
-// blankingPatch removes the record, provided that the lock is still at resourceVersion.
-func blankingPatch(kind rules.LockKind, resourceVersion string) []byte {
-	if kind == rules.LeaseLock {
-		return fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q},"spec":null}`, resourceVersion)
-	}
-	return fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"annotations":{%q:null}}}`, resourceVersion, recordAnnotation)
+	return e.reply(e.store(string(types.MergePatchType), election.BlankingPatch(e.kind, current.ResourceVersion), election.Record{}, true))
 }

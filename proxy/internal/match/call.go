@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"ctrlmesh.dev/ctrlmesh/internal/glob"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
@@ -61,52 +62,43 @@ func unescape(text string) string {
 	return text
 }
 
-func (x *Index) addHTTP(rule int, permits bool, spec rules.HTTPMatch) {
-	pattern, err := rules.ParseURLPattern(spec.URL)
-	if err != nil {
-		return
-	}
-	entry := x.outbound.add(rule, permits)
-	x.schemes.add(entry, []string{pattern.Scheme})
-	x.hosts.add(entry, []string{pattern.Host})
-	x.ports.add(entry, []string{pattern.Port})
-	x.methods.add(entry, spec.Methods)
-	if pattern.Path == "" {
-		x.paths.add(entry, nil)
-	} else {
-		x.paths.add(entry, []string{pattern.Path, pattern.Path + "/"})
-	}
+// callEntry is one of a rule's entries for outbound calls.
+type callEntry struct {
+	scheme, port          string
+	hosts, methods, paths glob.Set
+
+	rule    int
+	permits bool
 }
 
-func (x *Index) call(call *Call, hits []Hit) []Hit {
-	if len(x.outbound.ruleOf) == 0 {
-		return hits
+func newCallEntry(rule int, permits bool, url rules.URLPattern, methods []string) callEntry {
+	e := callEntry{scheme: url.Scheme, port: url.Port, hosts: glob.NewSet(url.Host), methods: glob.NewSet(methods...), rule: rule, permits: permits}
+	if url.Path != "" {
+		e.paths = glob.NewSet(url.Path, url.Path+"/")
 	}
-	var space workspace
-	set, scratch, some := x.outbound.sets(&space)
-	if !x.hosts.narrow(set, scratch, call.Host) || !x.ports.narrow(set, scratch, call.Port) ||
-		!x.schemes.narrow(set, scratch, call.Scheme) || !x.methods.narrow(set, scratch, call.Method) {
-		return hits
-	}
-	paths := call.Paths
-	if len(paths) == 0 {
-		paths = []string{""}
-	}
-	// A restricted entry must match some reading, and any other must match all.
-	for _, reading := range paths {
-		clear(scratch)
-		x.paths.mark(scratch, reading)
-		for _, w := range x.outbound.restricted {
-			some[w.at] |= scratch[w.at] & w.bits
-			scratch[w.at] |= w.bits
-		}
-		for i := range set {
-			set[i] &= scratch[i]
+	return e
+}
+
+func (m *Matcher) call(call *Call) (hits []Hit) {
+	for i := range m.calls {
+		e := &m.calls[i]
+		if e.fitsPath(call.Paths) && e.hosts.Match(call.Host) && e.port == call.Port && e.scheme == call.Scheme && e.methods.Match(call.Method) {
+			hits = add(hits, Hit{Rule: e.rule})
 		}
 	}
-	for _, w := range x.outbound.restricted {
-		set[w.at] &= some[w.at] | ^w.bits
+	return hits
+}
+
+// fitsPath has an entry that permits match all readings of a path, and any other entry match one.
+func (e *callEntry) fitsPath(readings []string) bool {
+	if e.paths == nil {
+		return true
 	}
-	set.each(func(entry int) { hits = append(hits, Hit{Rule: x.outbound.ruleOf[entry]}) })
-	return merge(hits)
+	matched := 0
+	for _, reading := range readings {
+		if e.paths.Match(reading) {
+			matched++
+		}
+	}
+	return matched > 0 && (!e.permits || matched == len(readings))
 }

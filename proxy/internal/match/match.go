@@ -1,19 +1,19 @@
-// Package match finds the rules that a request matches, for breakers and faults alike. It keeps an index for each field
-// of a request, so its cost hardly grows with the number of rules.
+// Package match finds the rules that a request matches, for breakers and faults alike.
 package match
 
 import (
 	"cmp"
-	"math/bits"
 	"net/http"
 	"slices"
 
+	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/glob"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/wire"
 )
 
-// Rule is what an Index knows of a rule.
+// Rule is what a Matcher knows of a rule.
 type Rule struct {
 	Match *rules.Match
 	// Permits marks a rule that lets requests through. Where it is open what a request will touch, such a rule matches
@@ -28,134 +28,97 @@ type Hit struct {
 	Unbounded bool
 }
 
-// Index is safe for concurrent use.
-type Index struct {
-	api, outbound table
-
-	specs                                       []*rules.ResourceMatch
-	groups, resources, verbs, namespaces, names column
-	hasNames                                    bool
-
-	schemes, hosts, ports, methods, paths column
+// Matcher tries each rule in turn. It is safe for concurrent use.
+type Matcher struct {
+	resources []resourceEntry
+	calls     []callEntry
+	// hasNames says that some rule needs the name of what a create makes.
+	hasNames bool
 }
 
-// table lists the entries of all rules, of one kind.
-type table struct {
-	ruleOf     []int
-	restricted sparse
+// resourceEntry is one of a rule's entries for calls to the apiserver.
+type resourceEntry struct {
+	spec                                        *rules.ResourceMatch
+	groups, resources, verbs, namespaces, names glob.Set
+
+	rule    int
+	permits bool
 }
 
-func (t *table) add(rule int, permits bool) (entry int) {
-	entry, t.ruleOf = len(t.ruleOf), append(t.ruleOf, rule)
-	if !permits {
-		t.restricted = t.restricted.with(entry)
-	}
-	return entry
+// namesLock reports whether the entry is meant for a lock, and has not only caught it with a wide pattern.
+func (e *resourceEntry) namesLock(name string) bool {
+	return slices.Contains(e.spec.Names, name) || slices.Contains(e.spec.Resources, "leases")
 }
 
-// workspace holds the bitsets of one lookup on the stack, for up to 2,048 entries.
-type workspace [3 * 32]uint64
-
-// sets returns a full bitset and two empty ones.
-func (t *table) sets(space *workspace) (full, a, b bitset) {
-	n, all := (len(t.ruleOf)+63)/64, space[:]
-	if 3*n > len(all) {
-		all = make([]uint64, 3*n)
-	}
-	for i := range n {
-		all[i] = ^uint64(0)
-	}
-	return all[:n], all[n : 2*n], all[2*n : 3*n]
-}
-
-// each calls visit with every entry in the set.
-func (s bitset) each(visit func(entry int)) {
-	for at, w := range s {
-		for ; w != 0; w &= w - 1 {
-			visit(at*64 + bits.TrailingZeros64(w))
-		}
-	}
-}
-
-// New indexes rules that have passed their Check.
-func New(list []Rule) *Index {
-	x := &Index{}
+// New takes rules that have passed their Check.
+func New(list []Rule) *Matcher {
+	m := &Matcher{}
 	for i, rule := range list {
 		for j := range rule.Match.Resources {
-			spec, entry := &rule.Match.Resources[j], x.api.add(i, rule.Permits)
-			x.specs = append(x.specs, spec)
-			x.groups.add(entry, spec.Groups)
-			x.resources.add(entry, spec.Resources)
-			x.verbs.add(entry, spec.Verbs)
-			x.namespaces.add(entry, spec.Namespaces)
-			x.names.add(entry, spec.Names)
-			x.hasNames = x.hasNames || len(spec.Names) > 0
+			spec := &rule.Match.Resources[j]
+			m.resources = append(m.resources, resourceEntry{
+				spec: spec, rule: i, permits: rule.Permits, groups: glob.NewSet(spec.Groups...), resources: glob.NewSet(spec.Resources...),
+				verbs: glob.NewSet(spec.Verbs...), namespaces: glob.NewSet(spec.Namespaces...), names: glob.NewSet(spec.Names...),
+			})
+			m.hasNames = m.hasNames || len(spec.Names) > 0
 		}
 		for _, spec := range rule.Match.HTTP {
-			x.addHTTP(i, rule.Permits, spec)
+			if pattern, err := rules.ParseURLPattern(spec.URL); err == nil {
+				m.calls = append(m.calls, newCallEntry(i, rule.Permits, pattern, spec.Methods))
+			}
 		}
 	}
-	return x
+	return m
 }
 
-// Match appends the rules that r matches to hits, in order. It may have to read the body for the object's name; if that
-// fails it answers the request and returns false.
-func (x *Index) Match(w http.ResponseWriter, r *http.Request, hits []Hit) ([]Hit, bool) {
-	info := request.From(r.Context())
-	if info == nil {
-		return x.call(CallFrom(r.Context()), hits), true
+// Match returns the rules that r matches, in order.
+func (m *Matcher) Match(r *http.Request) []Hit {
+	if info := request.From(r.Context()); info != nil {
+		return m.Resource(info)
+	}
+	return m.call(CallFrom(r.Context()))
+}
+
+// operation is one way to name what a request does.
+type operation struct{ resource, verb string }
+
+// operations returns what RBAC calls a request, and what else it amounts to: an eviction and a deletecollection delete,
+// and a streaming list lists.
+func operations(info *request.Info) []operation {
+	named := operation{info.Resource, info.Verb}
+	if info.Subresource != "" {
+		named.resource += "/" + info.Subresource
+	}
+	switch {
+	case info.IsEviction() || info.Verb == request.DeleteCollection:
+		return []operation{named, {info.Resource, request.Delete}}
+	case info.IsStreamingList():
+		return []operation{named, {info.Resource, request.List}}
+	}
+	return []operation{named}
+}
+
+// Resource is Match for a call to the apiserver. What a stage looks up for itself matches no rule.
+func (m *Matcher) Resource(info *request.Info) (hits []Hit) {
+	if !info.IsResourceRequest || info.Lookup || len(m.resources) == 0 {
+		return nil
 	}
 	name := info.Name
-	if name == "" && info.Verb == request.Create && x.hasNames {
-		body, ok := request.Body(w, r)
-		if !ok {
-			return nil, false
-		}
+	if name == "" && info.Verb == request.Create && m.hasNames {
 		// The apiserver refuses a body that has no readable name. A generated name is matched by its prefix.
-		meta, _ := wire.ObjectMeta(r.Header.Get("Content-Type"), body)
+		meta, _ := wire.ObjectMeta(info.ContentType, info.Body)
 		name = cmp.Or(meta.Name, meta.GenerateName)
 	}
-	return x.Resource(info, name, hits), true
-}
-
-// Resource is Match for a call to the apiserver whose object's name is known.
-func (x *Index) Resource(info *request.Info, name string, hits []Hit) []Hit {
-	if !info.IsResourceRequest || len(x.specs) == 0 {
-		return hits
-	}
-	resource := info.Resource
-	if info.Subresource != "" {
-		resource += "/" + info.Subresource
-	}
-	hits = x.lookup(info, resource, info.Verb, name, hits)
-	evicts := info.Verb == request.Create && info.APIGroup == "" && resource == "pods/eviction"
-	if evicts || info.Verb == request.DeleteCollection {
-		hits = x.lookup(info, info.Resource, request.Delete, name, hits)
-	}
-	return merge(hits)
-}
-
-func (x *Index) lookup(info *request.Info, resource, verb, name string, hits []Hit) []Hit {
-	var space workspace
-	set, scratch, named := x.api.sets(&space)
-	if !x.resources.narrow(set, scratch, resource) || !x.verbs.narrow(set, scratch, verb) ||
-		!x.groups.narrow(set, scratch, info.APIGroup) || !x.namespaces.narrow(set, scratch, info.Namespace) {
-		return hits
-	}
-	x.names.mark(named, name)
-	collection := info.Verb == request.DeleteCollection
-	if collection {
-		x.api.restricted.addTo(named)
-	}
-	for i := range set {
-		set[i] &= named[i]
-	}
-	lock := mayBeLock(info)
-	set.each(func(entry int) {
-		if spec := x.specs[entry]; !lock || slices.Contains(spec.Names, name) || slices.Contains(spec.Resources, "leases") {
-			hits = append(hits, Hit{Rule: x.api.ruleOf[entry], Unbounded: collection && verb == request.Delete})
+	collection, lock, operations := info.Verb == request.DeleteCollection, mayBeLock(info), operations(info)
+	for i := range m.resources {
+		e := &m.resources[i]
+		for _, op := range operations {
+			if e.resources.Match(op.resource) && e.verbs.Match(op.verb) && e.groups.Match(info.APIGroup) && e.namespaces.Match(info.Namespace) &&
+				(e.names.Match(name) || collection && !e.permits) && (!lock || e.namesLock(name)) {
+				hits = add(hits, Hit{Rule: e.rule, Unbounded: collection && op.verb == request.Delete})
+			}
 		}
-	})
+	}
 	return hits
 }
 
@@ -164,23 +127,18 @@ func (x *Index) lookup(info *request.Info, resource, verb, name string, hits []H
 func mayBeLock(info *request.Info) bool {
 	switch info.Verb {
 	case request.Get, request.Create, request.Update, request.Patch:
-		if info.Resource == "leases" && info.APIGroup == "coordination.k8s.io" {
+		if info.GroupResource() == election.Lease.Resource().GroupResource() {
 			return true
 		}
 	}
 	return info.Lock
 }
 
-// merge leaves one hit for each rule, in order.
-func merge(hits []Hit) []Hit {
-	slices.SortFunc(hits, func(a, b Hit) int { return a.Rule - b.Rule })
-	merged := hits[:0]
-	for _, hit := range hits {
-		if last := len(merged) - 1; last >= 0 && merged[last].Rule == hit.Rule {
-			merged[last].Unbounded = merged[last].Unbounded || hit.Unbounded
-		} else {
-			merged = append(merged, hit)
-		}
+// add keeps one hit for each rule.
+func add(hits []Hit, hit Hit) []Hit {
+	if last := len(hits) - 1; last >= 0 && hits[last].Rule == hit.Rule {
+		hits[last].Unbounded = hits[last].Unbounded || hit.Unbounded
+		return hits
 	}
-	return merged
+	return append(hits, hit)
 }

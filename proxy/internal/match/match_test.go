@@ -2,7 +2,6 @@ package match_test
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -24,7 +23,9 @@ func apiRequest(t testing.TB, line string) *http.Request {
 	info, err := request.Parse(r)
 	require.NoError(t, err)
 	info.Lock = info.Name == "the-lock"
-	return r.WithContext(request.With(r.Context(), info))
+	r = r.WithContext(request.With(r.Context(), info))
+	require.Nil(t, request.Receive(r))
+	return r
 }
 
 func outbound(t testing.TB, method, url string) *http.Request {
@@ -36,10 +37,8 @@ func outbound(t testing.TB, method, url string) *http.Request {
 	}))
 }
 
-func hitsOf(t *testing.T, m rules.Match, permits bool, r *http.Request) []match.Hit {
-	hits, ok := match.New([]match.Rule{{Match: &m, Permits: permits}}).Match(httptest.NewRecorder(), r, nil)
-	require.True(t, ok)
-	return hits
+func hitsOf(m rules.Match, permits bool, r *http.Request) []match.Hit {
+	return match.New([]match.Rule{{Match: &m, Permits: permits}}).Match(r)
 }
 
 func TestResources(t *testing.T) {
@@ -63,6 +62,10 @@ func TestResources(t *testing.T) {
 		{entry: rules.ResourceMatch{Resources: f("pods/*")}, request: "PUT " + pods + "/a/status", want: true},
 		{entry: rules.ResourceMatch{Resources: f("*/status")}, request: "PUT " + pods + "/a/status", want: true},
 		{entry: rules.ResourceMatch{Verbs: f("watch")}, request: "GET " + pods + "?watch=True", want: true},
+		{entry: rules.ResourceMatch{Verbs: f("list")}, request: "GET " + pods + "?watch=true&sendInitialEvents=true", want: true},
+		{entry: rules.ResourceMatch{Verbs: f("watch")}, request: "GET " + pods + "?watch=true&sendInitialEvents=true", want: true},
+		{entry: rules.ResourceMatch{Verbs: f("list")}, request: "GET " + pods + "?watch=true&sendInitialEvents=false"},
+		{entry: rules.ResourceMatch{Verbs: f("list")}, request: "GET " + pods + "?watch=true&resourceVersion=5"},
 		{entry: named, request: "POST " + pods + ` {"metadata":{"name":"web-1"}}`, want: true},
 		{entry: named, request: "POST " + pods + ` {"metadata":{"generateName":"web-"}}`, want: true},
 		{entry: named, request: "POST " + pods + ` {"metadata":{"name":"db"}}`},
@@ -79,7 +82,7 @@ func TestResources(t *testing.T) {
 		if tt.want {
 			want = []match.Hit{{Unbounded: tt.unbounded}}
 		}
-		assert.Equal(t, want, hitsOf(t, rules.Match{Resources: []rules.ResourceMatch{tt.entry}}, tt.permits, apiRequest(t, tt.request)), "%+v", tt)
+		assert.Equal(t, want, hitsOf(rules.Match{Resources: []rules.ResourceMatch{tt.entry}}, tt.permits, apiRequest(t, tt.request)), "%+v", tt)
 	}
 }
 
@@ -106,51 +109,9 @@ func TestURLs(t *testing.T) {
 		{"http://cloud.example.com/v1/disks/a", false, false},
 		{"https://cloud.example.com.test/v1/disks/a", false, false},
 	} {
-		assert.Equal(t, tt.denied, len(hitsOf(t, m, false, outbound(t, "DELETE", tt.url))) == 1, "deny %s", tt.url)
-		assert.Equal(t, tt.allowed, len(hitsOf(t, m, true, outbound(t, "DELETE", tt.url))) == 1, "allow %s", tt.url)
-		assert.Empty(t, hitsOf(t, m, false, outbound(t, "GET", tt.url)))
-	}
-}
-
-func TestIndexAgreesWithTryingEachRule(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
-	text := func(alphabet string) string {
-		b := make([]byte, 1+random.IntN(6))
-		for i := range b {
-			b[i] = alphabet[random.IntN(len(alphabet))]
-		}
-		return string(b)
-	}
-	patterns := func() (list []string) {
-		for range random.IntN(3) {
-			list = append(list, text("ab*"))
-		}
-		return list
-	}
-	fits := func(list []string, value string) bool {
-		return len(list) == 0 || slices.ContainsFunc(list, func(pattern string) bool { return rules.MatchGlob(pattern, value) })
-	}
-	for _, size := range []int{1, 32, 33, 1500} {
-		list := make([]match.Rule, size)
-		for i := range list {
-			list[i].Match = &rules.Match{}
-			for range 2 {
-				list[i].Match.Resources = append(list[i].Match.Resources, rules.ResourceMatch{Resources: patterns(), Namespaces: patterns(), Names: patterns()})
-			}
-		}
-		index := match.New(list)
-		for range 100 {
-			info := request.From(apiRequest(t, fmt.Sprintf("GET /api/v1/namespaces/%s/%s/%s", text("ab"), text("ab"), text("ab"))).Context())
-			var want []match.Hit
-			for i, rule := range list {
-				if slices.ContainsFunc(rule.Match.Resources, func(e rules.ResourceMatch) bool {
-					return fits(e.Resources, info.Resource) && fits(e.Namespaces, info.Namespace) && fits(e.Names, info.Name)
-				}) {
-					want = append(want, match.Hit{Rule: i})
-				}
-			}
-			require.Equal(t, want, index.Resource(info, info.Name, nil))
-		}
+		assert.Equal(t, tt.denied, len(hitsOf(m, false, outbound(t, "DELETE", tt.url))) == 1, "deny %s", tt.url)
+		assert.Equal(t, tt.allowed, len(hitsOf(m, true, outbound(t, "DELETE", tt.url))) == 1, "allow %s", tt.url)
+		assert.Empty(t, hitsOf(m, false, outbound(t, "GET", tt.url)))
 	}
 }
 
@@ -163,7 +124,7 @@ func FuzzReadings(f *testing.F) {
 	})
 }
 
-// BenchmarkNoMatch is a request that 1,000 rules miss, mostly by its last field to be looked at.
+// BenchmarkNoMatch is a request that 1,000 rules miss, each time by another field.
 func BenchmarkNoMatch(b *testing.B) {
 	call := apiRequest(b, "DELETE /api/v1/namespaces/team-x/pods/web-7d9f8b6c5-abcde")
 	pods := func(namespace, name string) rules.Match {
@@ -176,6 +137,11 @@ func BenchmarkNoMatch(b *testing.B) {
 	}{
 		{"resources", call, func(i int) rules.Match {
 			return rules.Match{Resources: []rules.ResourceMatch{{Resources: []string{fmt.Sprint("things", i)}}}}
+		}},
+		{"verbs", call, func(int) rules.Match {
+			m := pods("team-*", "web-*")
+			m.Resources[0].Verbs = []string{"patch"}
+			return m
 		}},
 		{"namespaces", call, func(i int) rules.Match { return pods(fmt.Sprintf("team-%d-*", i), "*") }},
 		{"names", call, func(i int) rules.Match {
@@ -190,10 +156,10 @@ func BenchmarkNoMatch(b *testing.B) {
 			for i := range list {
 				list[i].Match = new(bb.rule(i))
 			}
-			index := match.New(list)
+			matcher := match.New(list)
 			b.ReportAllocs()
 			for b.Loop() {
-				if hits, ok := index.Match(nil, bb.request, nil); !ok || len(hits) > 0 {
+				if len(matcher.Match(bb.request)) > 0 {
 					b.Fatal("the request must match nothing")
 				}
 			}

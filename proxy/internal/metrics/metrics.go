@@ -2,8 +2,6 @@
 package metrics
 
 import (
-	"bufio"
-	"net"
 	"net/http"
 	"strconv"
 	"sync"
@@ -103,13 +101,24 @@ func (m *Metrics) Fenced(info *request.Info) {
 	m.fenced.WithLabelValues(r.group, r.name).Inc()
 }
 
-// Wrap counts the requests that next serves.
-func (m *Metrics) Wrap(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		rec := &recorder{ResponseWriter: w, metrics: m, info: request.From(r.Context()), start: time.Now()}
-		defer rec.finish()
-		next.ServeHTTP(rec, r)
-	})
+// Stage counts each request when its answer begins.
+func (m *Metrics) Stage(r *http.Request, next http.RoundTripper) (*http.Response, error) {
+	info, start, code := request.From(r.Context()), time.Now(), 0
+	resp, err := next.RoundTrip(r)
+	if err == nil {
+		code = resp.StatusCode
+	}
+	if request.EventsOf(resp) != nil {
+		res := m.resource(info)
+		open := m.watches.WithLabelValues(res.group, res.name)
+		open.Inc()
+		request.OnClose(resp, open.Dec)
+		if info.WebSocket {
+			code = http.StatusSwitchingProtocols
+		}
+	}
+	m.observe(info, code, time.Since(start))
+	return resp, err
 }
 
 func (m *Metrics) resource(info *request.Info) resource {
@@ -161,48 +170,6 @@ func (m *Metrics) observe(info *request.Info, code int, elapsed time.Duration) {
 	s.count.Inc()
 	s.duration.Observe(elapsed.Seconds())
 }
-
-type recorder struct {
-	http.ResponseWriter
-	metrics *Metrics
-	info    *request.Info
-	start   time.Time
-	counted bool
-	watch   prometheus.Gauge
-}
-
-func (r *recorder) count(code int) {
-	if r.counted {
-		return
-	}
-	r.counted = true
-	r.metrics.observe(r.info, code, time.Since(r.start))
-	if r.info.IsWatch() && (code == http.StatusOK || code == http.StatusSwitchingProtocols) {
-		res := r.metrics.resource(r.info)
-		r.watch = r.metrics.watches.WithLabelValues(res.group, res.name)
-		r.watch.Inc()
-	}
-}
-
-func (r *recorder) finish() {
-	if r.count(0); r.watch != nil {
-		r.watch.Dec()
-	}
-}
-
-func (r *recorder) WriteHeader(code int) {
-	if code >= http.StatusOK {
-		r.count(code)
-	}
-	r.ResponseWriter.WriteHeader(code)
-}
-
-func (r *recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	r.count(http.StatusSwitchingProtocols)
-	return http.NewResponseController(r.ResponseWriter).Hijack()
-}
-
-func (r *recorder) Unwrap() http.ResponseWriter { return r.ResponseWriter }
 
 // leadership is collected afresh each time, so that a pod that changes shards leaves no stale series.
 type leadership struct {

@@ -15,12 +15,15 @@ import (
 
 func TestCardinalityIsBounded(t *testing.T) {
 	registry := prometheus.NewRegistry()
-	handler := New(registry, Source{Shard: func() string { return "0" }, Leading: func() bool { return true }}).Wrap(http.NotFoundHandler())
+	metrics := New(registry, Source{Shard: func() string { return "0" }, Leading: func() bool { return true }})
+	chain := request.Chain(http.NewFileTransport(http.Dir(t.TempDir())), metrics.Stage)
 	send := func(method, path string) {
 		r := httptest.NewRequest(method, path, nil)
 		info, err := request.Parse(r)
 		require.NoError(t, err)
-		handler.ServeHTTP(httptest.NewRecorder(), r.WithContext(request.With(r.Context(), info)))
+		resp, err := chain.RoundTrip(r.WithContext(request.With(r.Context(), info)))
+		require.NoError(t, err)
+		require.NoError(t, resp.Body.Close())
 	}
 	send(http.MethodGet, "/api/v1/%ff/a")
 	const rounds = 3 * MaxResources

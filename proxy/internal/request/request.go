@@ -1,12 +1,15 @@
-// Package request describes a proxied request, parsed once for all stages, and answers one with a Status.
+// Package request is what the proxy's stages have in common: a request, parsed once for all of them, the chain that
+// they form, and the responses that they make or edit.
 package request
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"net/url"
+	"path"
+	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 )
@@ -23,26 +26,23 @@ const (
 	DeleteCollection = "deletecollection"
 )
 
-// ErrExpired, as the cause of a watch's cancelled context, makes the proxy end that watch as the apiserver
-// would: between two events, with an ERROR event of code 410 in the stream's own encoding.
-var ErrExpired = errors.New("the watch has expired")
-
-// Info is what the operator asked for, read as the apiserver will read it. Stages that rewrite the request
-// leave it as it is.
+// Info is what the operator asked for, read as the apiserver will read it. A stage that rewrites the URL leaves it as it is.
 type Info struct {
 	apirequest.RequestInfo
 	// Query holds the URL's parameters; it is nil if there are none.
 	Query url.Values
-	// DryRun is set for a write that the apiserver will not store; see Receive.
-	DryRun bool
+	// Body and ContentType are those of a write. DryRun says that the apiserver will not store it. See Receive.
+	Body        []byte
+	ContentType string
+	DryRun      bool
+	// WebSocket is set for a watch that the client asked for over WebSocket.
+	WebSocket bool
 	// Lock is set for requests on the operator's leader-election lock.
 	Lock bool
 	// OtherLock is set for writes to something that looks like a lock, and is not the one that was configured.
 	OtherLock bool
-	// InDoubt is set once a write has been sent and no answer has come, so that it may still take effect.
-	InDoubt bool
-
-	body []byte
+	// Lookup is set for a read that a stage makes for itself; see NewLookup.
+	Lookup bool
 }
 
 var factory = apirequest.RequestInfoFactory{
@@ -60,7 +60,29 @@ func Parse(r *http.Request) (*Info, error) {
 	if r.URL.RawQuery != "" {
 		info.Query = r.URL.Query()
 	}
+	info.WebSocket = info.IsWatch() && strings.EqualFold(r.Header.Get("Upgrade"), "websocket")
 	return info, nil
+}
+
+// GroupResource names the resource, without any subresource.
+func (i *Info) GroupResource() schema.GroupResource {
+	return schema.GroupResource{Group: i.APIGroup, Resource: i.Resource}
+}
+
+// ObjectNamespace is "" for a cluster-scoped object. That includes a Namespace, which RBAC counts as inside itself.
+func (i *Info) ObjectNamespace() string {
+	if i.APIGroup == "" && i.Resource == "namespaces" {
+		return ""
+	}
+	return i.Namespace
+}
+
+// CollectionPath is the path of the request's resource in a namespace, or with "" in the whole cluster.
+func (i *Info) CollectionPath(namespace string) string {
+	if namespace != "" {
+		namespace = "namespaces/" + namespace
+	}
+	return path.Join("/", i.APIPrefix, i.APIGroup, i.APIVersion, namespace, i.Resource)
 }
 
 // IsWrite reports whether the request may change an object.
@@ -78,6 +100,17 @@ func (i *Info) IsWatch() bool { return i.IsResourceRequest && i.Verb == Watch }
 // IsList reports whether the response is a list of objects.
 func (i *Info) IsList() bool { return i.IsResourceRequest && i.Verb == List }
 
+// IsStreamingList reports whether the request is the watch by which a current informer lists.
+func (i *Info) IsStreamingList() bool {
+	values := i.Query["sendInitialEvents"]
+	return i.IsWatch() && len(values) > 0 && values[0] != "0" && !strings.EqualFold(values[0], "false")
+}
+
+// IsEviction reports whether the request deletes a pod by evicting it.
+func (i *Info) IsEviction() bool {
+	return i.Verb == Create && i.APIGroup == "" && i.Resource == "pods" && i.Subresource == "eviction"
+}
+
 // IsConnect reports whether the request opens a channel to a pod, node or service rather than touching its object.
 func (i *Info) IsConnect() bool {
 	switch i.Subresource {
@@ -87,6 +120,23 @@ func (i *Info) IsConnect() bool {
 	return false
 }
 
+// NewLookup returns a GET of r's resource, with the credentials of r, for a stage to send to the stages after it.
+// With no name it is a list.
+func NewLookup(r *http.Request, name string, query url.Values, accept string) *http.Request {
+	info := *From(r.Context())
+	info.Verb, info.Name, info.Subresource, info.Query, info.Lookup = Get, name, "", query, true
+	info.Body, info.DryRun = nil, false
+	if name == "" {
+		info.Verb = List
+	}
+	lookup := r.Clone(With(r.Context(), &info))
+	lookup.Method, lookup.Body, lookup.GetBody, lookup.ContentLength = http.MethodGet, nil, nil, 0
+	lookup.URL = &url.URL{Path: path.Join(info.CollectionPath(info.ObjectNamespace()), name), RawQuery: query.Encode()}
+	lookup.Header.Set("Accept", accept)
+	lookup.Header.Del("Accept-Encoding")
+	return lookup
+}
+
 type contextKey struct{}
 
 // With returns a context that carries info.
@@ -94,7 +144,7 @@ func With(ctx context.Context, info *Info) context.Context {
 	return context.WithValue(ctx, contextKey{}, info)
 }
 
-// From returns the Info that With stored, or nil.
+// From returns the Info that With stored. It is nil for an outbound call.
 func From(ctx context.Context) *Info {
 	info, _ := ctx.Value(contextKey{}).(*Info)
 	return info

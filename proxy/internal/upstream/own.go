@@ -11,10 +11,10 @@ import (
 )
 
 // OwnClient returns a client for the proxy's own calls, as the pod's service account. No forwarded request uses it.
-func (c *Client) OwnClient(tokenFile, userAgent string) (dynamic.Interface, error) {
+func (t *Transport) OwnClient(tokenFile, userAgent string) (dynamic.Interface, error) {
 	return dynamic.NewForConfig(&rest.Config{
-		Host:      "https://" + c.address,
-		Transport: withToken{tokenFile, c.transport.others},
+		Host:      "https://" + t.address,
+		Transport: withToken{tokenFile, t.http},
 		UserAgent: userAgent,
 		QPS:       -1,
 	})

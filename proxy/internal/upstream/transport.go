@@ -1,3 +1,5 @@
+// Package upstream is the end of the proxy's chain. It sends requests to the apiserver, with the caller's own credentials
+// and no others.
 package upstream
 
 import (
@@ -9,7 +11,7 @@ import (
 	"net/http"
 	"time"
 
-	"ctrlmesh.dev/ctrlmesh/proxy/internal/quick"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 )
 
 const (
@@ -17,6 +19,11 @@ const (
 	// idleTimeout is less than the apiserver's 90 s: closing first avoids a race with it.
 	idleTimeout = time.Minute
 	maxIdle     = 64
+
+	// deadAfter is how long the apiserver may leave data or keep-alives unacknowledged before the connection is given up.
+	// With one keep-alive interval on top, that stays within the 45 s that client-go's HTTP/2 pings would take.
+	deadAfter         = 20 * time.Second
+	keepAliveInterval = 5 * time.Second
 )
 
 // Options say how to reach the apiserver.
@@ -29,37 +36,49 @@ type Options struct {
 	Roots func() (*x509.CertPool, error)
 }
 
-// unreachable is a failure to connect: the apiserver has seen nothing of the request.
-type unreachable struct{ error }
-
-func (u unreachable) Unwrap() error { return u.error }
-
-// transport speaks HTTP/1.1 only. On one hop that is cheaper than HTTP/2, it carries SPDY and WebSocket
+// Transport speaks HTTP/1.1 only. On one hop that is cheaper than HTTP/2, it carries SPDY and WebSocket
 // upgrades, and a watch whose reader stalls is held back by TCP rather than buffered here.
-type transport struct {
-	reads  reads
-	others *http.Transport
+type Transport struct {
+	address string
+	http    *http.Transport
 }
 
-func newTransport(opts Options) *transport {
-	dial := func(ctx context.Context) (net.Conn, error) {
-		conn, err := connect(ctx, opts)
-		if err != nil {
-			return nil, unreachable{err}
-		}
-		return conn, nil
-	}
-	return &transport{reads: reads{connect: dial}, others: &http.Transport{
-		DialTLSContext:      func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) },
+// New returns a Transport that has not yet connected.
+func New(opts Options) *Transport {
+	return &Transport{address: opts.Address, http: &http.Transport{
+		DialTLSContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			conn, err := connect(ctx, opts)
+			if err != nil {
+				return nil, fmt.Errorf("%w: %w", request.ErrNotSent, err)
+			}
+			return conn, nil
+		},
 		DisableCompression:  true,
 		MaxIdleConnsPerHost: maxIdle,
 		IdleConnTimeout:     idleTimeout,
 	}}
 }
 
-func (t *transport) closeIdle() {
-	t.reads.closeIdle()
-	t.others.CloseIdleConnections()
+// Close drops the idle connections.
+func (t *Transport) Close() { t.http.CloseIdleConnections() }
+
+// RoundTrip sends a request. The body of a successful watch is request.Events.
+func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
+	if request.From(r.Context()).IsWatch() {
+		return t.watch(r)
+	}
+	return t.send(r)
+}
+
+// send shares r's headers with the outgoing request, since copying them costs more than all the stages do.
+func (t *Transport) send(r *http.Request) (*http.Response, error) {
+	out, target := *r, *r.URL
+	target.Scheme, target.Host = "https", t.address
+	out.URL, out.Host, out.RequestURI, out.Close = &target, "", "", false
+	if out.ContentLength == 0 {
+		out.Body = nil
+	}
+	return t.http.RoundTrip(&out)
 }
 
 func connect(ctx context.Context, opts Options) (net.Conn, error) {
@@ -73,14 +92,15 @@ func connect(ctx context.Context, opts Options) (net.Conn, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	// Keep-alives find a dead peer in 30 s, as HTTP/2 pings would.
 	raw, err := opts.Dial(ctx, &net.Dialer{
-		KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 15 * time.Second, Interval: 5 * time.Second, Count: 3},
+		// Keep-alives cover an idle connection. Linux sends none while data is unacknowledged, which setUserTimeout covers.
+		KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: deadAfter - 2*keepAliveInterval, Interval: keepAliveInterval, Count: 2},
+		Control:         setUserTimeout,
 	})
 	if err != nil {
 		return nil, err
 	}
-	conn := tls.Client(quick.Conn(raw), &tls.Config{ServerName: host, RootCAs: roots, MinVersion: tls.VersionTLS12})
+	conn := tls.Client(raw, &tls.Config{ServerName: host, RootCAs: roots, MinVersion: tls.VersionTLS12})
 	if err := conn.HandshakeContext(ctx); err != nil {
 		_ = raw.Close()
 		return nil, err

@@ -1,147 +1,74 @@
 package upstream
 
 import (
-	"compress/gzip"
 	"context"
 	"errors"
 	"io"
 	"net/http"
-	"strings"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"strconv"
+	"time"
 
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/wire"
 )
 
-// Edit returns the event to send in place of the given one, or nil for none.
-type Edit func(wire.Format, []byte) ([]byte, error)
+const (
+	// longestWatch is when the apiserver ends a watch that has no timeoutSeconds, at the latest.
+	longestWatch = time.Hour
+	// watchGrace is how long past its timeout a watch may last.
+	watchGrace = 10 * time.Second
+)
 
-// AskReadable changes a request so that the proxy can read its answer. That includes not asking for gzip,
-// which would cost the apiserver and the proxy more time than it saves inside a cluster.
-func AskReadable(r *http.Request) {
-	r.Header.Set("Accept", wire.Negotiate(r.Header.Get("Accept")))
-	r.Header.Del("Accept-Encoding")
+var errOverdue = errors.New("the apiserver did not end the watch at its timeout")
+
+// watch sends a watch, and splits its response into events.
+//
+// A load balancer can keep a connection open after it has lost the apiserver, and no keep-alive finds that out. So a
+// watch that lasts beyond the time at which the apiserver should have ended it is ended here.
+func (t *Transport) watch(r *http.Request) (*http.Response, error) {
+	ctx, cancel := context.WithCancelCause(r.Context())
+	timeout := longestWatch
+	if seconds, err := strconv.ParseInt(request.From(ctx).Query.Get("timeoutSeconds"), 10, 32); err == nil && seconds > 0 {
+		timeout = time.Duration(seconds) * time.Second
+	}
+	overdue := time.AfterFunc(timeout+watchGrace, func() { cancel(errOverdue) })
+
+	r = r.Clone(ctx)
+	request.AskReadable(r)
+	resp, err := t.send(r)
+	if cause := context.Cause(ctx); err != nil && errors.Is(cause, request.ErrExpired) {
+		resp, err = request.Expired(r, cause.Error()), nil
+	} else if err == nil && resp.StatusCode == http.StatusOK {
+		resp, err = splitEvents(ctx, resp)
+	}
+	request.OnClose(resp, func() {
+		overdue.Stop()
+		cancel(nil)
+	})
+	return resp, err
 }
 
-// Open prepares a response for editing, and returns its format and its plain body.
-func Open(resp *http.Response) (wire.Format, io.Reader, error) {
-	format, err := wire.FormatOf(resp.Header.Get("Content-Type"))
+func splitEvents(ctx context.Context, resp *http.Response) (*http.Response, error) {
+	format, body, err := request.Open(resp)
 	if err != nil {
-		return 0, nil, err
+		_ = resp.Body.Close()
+		return nil, err
 	}
-	resp.Header.Del("Content-Length")
-	if resp.Header.Get("Content-Encoding") != "gzip" {
-		return format, resp.Body, nil
-	}
-	resp.Header.Del("Content-Encoding")
-	body, err := gzip.NewReader(resp.Body)
-	return format, body, err
-}
-
-// Watch relays a watch with one Write for each whole event, through edit unless that is nil.
-// It ends with a 410 event if the request's context is cancelled by request.ErrExpired.
-func (c *Client) Watch(w http.ResponseWriter, r *http.Request, edit Edit) {
-	AskReadable(r)
-	resp, err := c.roundTrip(r)
-	if err != nil {
-		if cause := context.Cause(r.Context()); errors.Is(cause, request.ErrExpired) {
-			Expire(w, r, cause.Error())
-		} else {
-			c.Fail(w, r, err)
-		}
-		return
-	}
-	if resp.StatusCode != http.StatusOK {
-		c.Relay(w, r, resp)
-		return
-	}
-	defer func() { _ = resp.Body.Close() }()
-	format, body, err := Open(resp)
-	if err != nil {
-		c.Fail(w, r, err)
-		return
-	}
-	writeHeader(w, resp)
-	err = relayEvents(w, r, format, body, edit)
-	if cause := context.Cause(r.Context()); errors.Is(cause, request.ErrExpired) {
-		writeExpired(w, format, cause.Error())
-	} else if err != nil {
-		c.abort(r, err)
-	}
-}
-
-func relayEvents(w http.ResponseWriter, r *http.Request, format wire.Format, body io.Reader, edit Edit) error {
-	src := &flushingReader{src: body, flusher: http.NewResponseController(w), dirty: true}
-	events, ctx := wire.NewEvents(format, src), r.Context()
-	for {
+	events, ended := wire.NewEvents(format, body), false
+	resp.Body = &request.Events{Closer: resp.Body, Format: format, Next: func() ([]byte, error) {
 		event, err := events.Next()
-		if ctx.Err() != nil {
-			return ctx.Err() // Nothing that was read after the cancellation may pass.
+		// Nothing that was read after a cancellation may pass.
+		switch cause := context.Cause(ctx); {
+		case cause == nil:
+			return event, err
+		case ended || errors.Is(cause, errOverdue):
+			return nil, io.EOF
+		case errors.Is(cause, request.ErrExpired):
+			ended = true
+			return request.ExpiredEvent(format, cause.Error())
+		default:
+			return nil, cause
 		}
-		if err == nil && edit != nil {
-			event, err = edit(format, event)
-		}
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		if event == nil {
-			continue
-		}
-		if _, err := w.Write(event); err != nil {
-			return err
-		}
-		// Some HTTP/1.1 clients parse chunk by chunk, so there an event is a chunk of its own.
-		if src.dirty = true; r.ProtoMajor == 1 {
-			if err := src.flush(); err != nil {
-				return err
-			}
-		}
-	}
-}
-
-// flushingReader flushes the response before each read, since that may wait. Events that arrive together leave together.
-type flushingReader struct {
-	src     io.Reader
-	flusher *http.ResponseController
-	dirty   bool
-}
-
-func (f *flushingReader) Read(b []byte) (int, error) {
-	if err := f.flush(); err != nil {
-		return 0, err
-	}
-	return f.src.Read(b)
-}
-
-func (f *flushingReader) flush() error {
-	if !f.dirty {
-		return nil
-	}
-	f.dirty = false
-	return f.flusher.Flush()
-}
-
-// Expire answers a watch as the apiserver does when its resourceVersion is too old: with HTTP 200 and one
-// ERROR event. Several clients take an HTTP 410 as fatal.
-func Expire(w http.ResponseWriter, r *http.Request, message string) {
-	preferred, _, _ := strings.Cut(r.Header.Get("Accept"), ",")
-	format, err := wire.FormatOf(preferred)
-	if err != nil {
-		format = wire.JSON
-	}
-	w.Header().Set("Content-Type", format.WatchContentType())
-	w.WriteHeader(http.StatusOK)
-	writeExpired(w, format, message)
-}
-
-func writeExpired(w http.ResponseWriter, format wire.Format, message string) {
-	event, err := format.ErrorEvent(request.Status(http.StatusGone, metav1.StatusReasonExpired, "ctrlmesh: "+message))
-	if err != nil {
-		panic(http.ErrAbortHandler)
-	}
-	_, _ = w.Write(event) // A client that has gone needs no answer.
-	_ = http.NewResponseController(w).Flush()
+	}}
+	return resp, nil
 }

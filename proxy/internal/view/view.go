@@ -1,142 +1,139 @@
-// Package view narrows lists and watches to the pod's shard. The apiserver does most of that, by label; what it
-// lets through for want of a label is dropped from the stream.
+// Package view narrows lists and watches to the pod's shard. The apiserver does most of that, by a selector that is
+// added to the request; what it still lets through is dropped from the response.
 package view
 
 import (
-	"io"
+	"context"
+	"errors"
 	"maps"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
+	"ctrlmesh.dev/ctrlmesh/internal/state"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
-	"ctrlmesh.dev/ctrlmesh/proxy/internal/state"
-	"ctrlmesh.dev/ctrlmesh/proxy/internal/upstream"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/wire"
 )
 
-// After patientPages pages with nothing for this shard, the search goes on in pages of at least searchLimit.
-const (
-	patientPages = 32
-	searchLimit  = 500
-)
-
-// Stage is the view.
-type Stage struct {
-	State    *state.State
-	Upstream *upstream.Client
+// Filter serves the lists and watches of one pod.
+type Filter struct {
+	State *state.State
+	// Namespaces returns the manager's list of the cluster's namespaces, which may be stale or empty.
+	Namespaces func(context.Context) *ledger.Namespaces
 	// Filtered returns the counter of dropped objects.
 	Filtered func(*request.Info) prometheus.Counter
+
+	versions   versionGuard
+	exclusions exclusions
 }
 
-// Wrap serves lists and watches of sharded resources, and leaves the rest to next.
-func (s *Stage) Wrap(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		info := request.From(r.Context())
-		if !info.IsList() && !info.IsWatch() {
-			next.ServeHTTP(w, r)
-			return
-		}
-		read := s.begin(r.Context(), info)
-		defer read.End()
-		if read.View == nil {
-			next.ServeHTTP(w, r.WithContext(read.Context))
-			return
-		}
-		r = r.Clone(read.Context)
-		query := url.Values{}
-		maps.Copy(query, info.Query)
-		if !raiseToFloor(query, info.IsWatch(), read.Floor) {
-			refuseExpired(w, r, info)
-			return
-		}
-		resource := read.View.Layout.Resource(info.APIGroup, info.Resource)
-		if resource == nil || info.Lock {
-			r.URL.RawQuery = query.Encode()
-			next.ServeHTTP(w, r)
-			return
-		}
-		s.serve(w, r, query, read.View, resource)
-	})
-}
-
-func (s *Stage) serve(w http.ResponseWriter, r *http.Request, query url.Values, view *rules.View, resource *rules.Resource) {
+// Stage is the filter's place in the chain.
+func (f *Filter) Stage(r *http.Request, next http.RoundTripper) (*http.Response, error) {
 	info := request.From(r.Context())
-	if view.ReadsAll(resource) {
-		r.URL.RawQuery = query.Encode()
-		r.Header.Del("Accept-Encoding") // As fast as a filtered read; see upstream.AskReadable.
-		s.Upstream.ServeHTTP(w, r)
-		return
+	if !info.IsList() && !info.IsWatch() {
+		return next.RoundTrip(r)
 	}
-	narrow(query, view.Selector(resource))
-	r.URL.RawQuery = query.Encode()
-	dropped := s.Filtered(info)
+	read := f.begin(r.Context(), info)
+	resp, err := f.serve(r.WithContext(read.ctx), read.Read, next)
+	switch cause := context.Cause(read.ctx); {
+	case cause == nil:
+	case err != nil && info.IsWatch() && errors.Is(cause, request.ErrExpired):
+		resp, err = request.Expired(r, cause.Error()), nil
+	case err == nil && info.IsList():
+		// The view changed on the way, so this list of the old one may be as new as the lists of the new one.
+		_ = resp.Body.Close()
+		resp, err = nil, cause
+	}
+	request.OnClose(resp, read.end)
+	return resp, err
+}
+
+func (f *Filter) serve(r *http.Request, read *state.Read, next http.RoundTripper) (*http.Response, error) {
+	if read.View == nil {
+		return next.RoundTrip(r)
+	}
+	info, query := request.From(r.Context()), url.Values{}
+	maps.Copy(query, info.Query)
+	if refusal, err := f.versions.check(r, query, read, next); refusal != nil || err != nil {
+		return refusal, err
+	}
+	r = r.Clone(r.Context())
+	resource := read.View.Layout.Resource(info.GroupResource())
+	if resource == nil || info.Lock {
+		return send(r, query, "", next)
+	}
+	if read.View.ReadsAll(resource) {
+		r.Header.Del("Accept-Encoding") // As fast as a filtered read; see request.AskReadable.
+		return send(r, query, "", next)
+	}
+
+	dropped := f.Filtered(info)
 	keep := func(namespace, name string) bool {
-		reads := view.Reads(resource, namespace, name)
+		reads := read.View.Reads(resource, ownership.Object{Namespace: namespace, Name: name})
 		if !reads {
 			dropped.Inc()
+			f.exclusions.noteDropped(namespace)
 		}
 		return reads
-	}
-	if info.IsWatch() {
-		filter := wire.EventFilter{Keep: keep, Table: strings.Contains(r.Header.Get("Accept"), "Table")}
-		s.Upstream.Watch(w, r, filter.Filter)
-		return
-	}
-	upstream.AskReadable(r)
-	for pages := 1; ; pages++ {
-		token := s.servePage(w, r, keep)
-		if token == "" {
-			return
-		}
-		query.Set("continue", token)
-		query.Del("resourceVersion")
-		query.Del("resourceVersionMatch")
-		if limit, err := strconv.Atoi(query.Get("limit")); err == nil && pages == patientPages {
-			query.Set("limit", strconv.Itoa(max(limit, searchLimit)))
-		}
-		r.URL.RawQuery = query.Encode()
-	}
-}
-
-// narrow adds the shard's requirement to the caller's selector. The apiserver reads only the first selector.
-func narrow(query url.Values, requirement string) {
-	if requirement != "" {
-		if own := query.Get("labelSelector"); strings.TrimSpace(own) != "" {
-			requirement = own + "," + requirement
-		}
-		query.Set("labelSelector", requirement)
 	}
 	// A Table's rows say whose they are only in their objects.
 	if query.Get("includeObject") == "None" {
 		query.Set("includeObject", "Metadata")
 	}
+	fetch := f.narrowed(r, query, read.View, resource, next)
+	if info.IsList() {
+		request.AskReadable(r)
+		return filterList(query, fetch, keep)
+	}
+	resp, err := fetch()
+	if events := request.EventsOf(resp); events != nil {
+		events.Edit((&wire.EventFilter{Keep: keep, Table: strings.Contains(r.Header.Get("Accept"), "Table")}).Filter)
+	}
+	return resp, err
 }
 
-// servePage answers the request, unless the page has nothing for this shard: then it returns the next one's token.
-func (s *Stage) servePage(w http.ResponseWriter, r *http.Request, keep wire.Keep) (next string) {
-	resp, ok := s.Upstream.Send(w, r)
-	if !ok {
-		return ""
-	}
-	if resp.StatusCode != http.StatusOK {
-		s.Upstream.Relay(w, r, resp)
-		return ""
-	}
-	s.Upstream.Rewrite(w, r, resp, func(dst io.Writer) error {
-		format, body, err := upstream.Open(resp)
-		if err != nil {
-			return err
+// narrowed returns a function that sends the request, with the query as it is by then, and with a selector that leaves out
+// most objects of other shards: by slot label if they have one, and otherwise by namespace.
+func (f *Filter) narrowed(r *http.Request, query url.Values, view *ownership.View, resource *ownership.Resource, next http.RoundTripper) func() (*http.Response, error) {
+	var excluded string
+	if requirement := view.LabelSelector(resource); requirement != "" {
+		// The apiserver reads only the first selector.
+		if own := query.Get("labelSelector"); strings.TrimSpace(own) != "" {
+			requirement = own + "," + requirement
 		}
-		page, err := wire.FilterList(dst, body, format, keep)
-		if err == nil && page.Skipped() {
-			next = page.Continue
+		query.Set("labelSelector", requirement)
+	} else if info := request.From(r.Context()); info.Namespace == "" && info.Name == "" {
+		excluded = f.exclusions.selector(f.Namespaces(r.Context()), view, resource, query.Get("continue") != "")
+	}
+	return func() (*http.Response, error) {
+		resp, err := send(r, query, excluded, next)
+		if err != nil || excluded == "" || !mayRejectSelector(resp.StatusCode) {
+			return resp, err
 		}
-		return err
-	})
-	return next
+		_ = resp.Body.Close()
+		excluded = ""
+		if resp, err = send(r, query, "", next); err == nil && resp.StatusCode == http.StatusOK {
+			f.exclusions.noteRejected(resource)
+		}
+		return resp, err
+	}
+}
+
+// send adds the terms to the query's field selector. They need no escaping, which would make them a fifth longer.
+func send(r *http.Request, query url.Values, fieldTerms string, next http.RoundTripper) (*http.Response, error) {
+	out, target := *r, *r.URL
+	out.URL, target.RawQuery = &target, query.Encode()
+	if fieldTerms != "" {
+		if own := query.Get("fieldSelector"); own != "" {
+			fieldTerms += "," + url.QueryEscape(own)
+		}
+		rest := maps.Clone(query)
+		rest.Del("fieldSelector")
+		target.RawQuery = strings.TrimPrefix(rest.Encode()+"&fieldSelector="+fieldTerms, "&")
+	}
+	return next.RoundTrip(&out)
 }

@@ -57,6 +57,9 @@ func Copy(dst io.Writer, src io.Reader) error {
 		if err != nil && err != io.EOF {
 			return err
 		}
+		if n == 0 {
+			return nil // Some responses may have no body, not even an empty one.
+		}
 		if _, failed := dst.Write(buf[:n]); failed != nil || err != nil {
 			return failed
 		}

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 )
 
 // pin returns a StatefulSet's pod as it is at the revision that a rollout holds it to. Under
@@ -22,11 +22,11 @@ func pin(ctx context.Context, reader client.Reader, namespace string, meta *meta
 	if owner == nil || owner.APIVersion != "apps/v1" || owner.Kind != "StatefulSet" || current == "" {
 		return pod, nil
 	}
-	var ledger corev1.ConfigMap
-	if err := reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: rules.ConfigMapName}, &ledger); err != nil {
+	var stored corev1.ConfigMap
+	if err := reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: ledger.ConfigMapName}, &stored); err != nil {
 		return pod, client.IgnoreNotFound(err)
 	}
-	document, err := rules.Decode(ledger.Data[rules.ConfigMapKey])
+	document, err := ledger.Decode(stored.Data[ledger.ConfigMapKey])
 	if err != nil {
 		return nil, err
 	}

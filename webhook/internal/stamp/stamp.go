@@ -13,14 +13,14 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
-// Namespace returns the handler that sets rules.NamespaceSlotLabel.
-func Namespace() admission.Handler { return stamper(rules.NamespaceSlotLabel) }
+// Namespace returns the handler that sets ownership.NamespaceSlotLabel.
+func Namespace() admission.Handler { return stamper(ownership.NamespaceSlotLabel) }
 
-// Name returns the handler that sets rules.NameSlotLabel.
-func Name() admission.Handler { return stamper(rules.NameSlotLabel) }
+// Name returns the handler that sets ownership.NameSlotLabel.
+func Name() admission.Handler { return stamper(ownership.NameSlotLabel) }
 
 // stamper is the label that it sets.
 type stamper string
@@ -36,7 +36,7 @@ func (s stamper) Handle(_ context.Context, req admission.Request) admission.Resp
 		return admission.Allowed("the object has no readable metadata")
 	}
 	text := req.Namespace
-	if s == rules.NameSlotLabel {
+	if s == ownership.NameSlotLabel {
 		text = object.Metadata.Name
 	}
 	return admission.Patched("", s.patch(object.Metadata.Labels, text)...)
@@ -47,7 +47,7 @@ func (s stamper) patch(labels map[string]string, text string) []jsonpatch.Operat
 	label := string(s)
 	path := "/metadata/labels/" + strings.ReplaceAll(label, "/", "~1")
 	have, labelled := labels[label]
-	want := strconv.Itoa(rules.Slot(text))
+	want := strconv.Itoa(ownership.Slot(text))
 	switch {
 	case text == "" && labelled:
 		// It was copied from another object, and would hide this one from its owner.

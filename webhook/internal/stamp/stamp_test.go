@@ -9,13 +9,13 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/webhook/internal/stamp"
 )
 
 func TestStamp(t *testing.T) {
-	byNamespace := fmt.Sprintf(`%q:"%d"`, rules.NamespaceSlotLabel, rules.Slot("team"))
-	byName := fmt.Sprintf(`%q:"%d"`, rules.NameSlotLabel, rules.Slot("a"))
+	byNamespace := fmt.Sprintf(`%q:"%d"`, ownership.NamespaceSlotLabel, ownership.Slot("team"))
+	byName := fmt.Sprintf(`%q:"%d"`, ownership.NameSlotLabel, ownership.Slot("a"))
 	for name, tt := range map[string]struct {
 		handler admission.Handler
 		in      string

@@ -25,13 +25,13 @@ type access struct {
 	path *field.Path
 }
 
-func neededAccess(election v1alpha1.LeaderElection, resources []listedResource) []access {
+func neededAccess(settings v1alpha1.LeaderElection, resources []listedResource) []access {
 	var needed []access
 	for _, r := range resources {
 		needed = append(needed, access{authorizationv1.ResourceAttributes{Verb: "patch", Group: r.Group, Resource: r.Resource}, r.path})
 	}
-	lock := authorizationv1.ResourceAttributes{Verb: "update", Namespace: election.Namespace, Name: election.Name}
-	switch election.Type {
+	lock := authorizationv1.ResourceAttributes{Verb: "update", Namespace: settings.Namespace, Name: settings.Name}
+	switch settings.Type {
 	case v1alpha1.LockLease:
 		lock.Group, lock.Resource = "coordination.k8s.io", "leases"
 	case v1alpha1.LockConfigMap:

@@ -9,7 +9,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
-	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
 // What a layout spends beside the user's own words: the lock and the slots, and each resource's and shard's field names.
@@ -36,16 +37,16 @@ func (v *ShardingConfigs) checkSize(ctx context.Context, config, old *v1alpha1.S
 			total += layoutBytes(&other.Spec)
 		}
 	}
-	if total > rules.MaxLayoutBytes {
+	if total > ledger.MaxLayoutBytes {
 		found.problems = append(found.problems, field.Forbidden(field.NewPath("spec"), fmt.Sprintf(
 			"too large: the ShardingConfigs of namespace %s would take %d KiB of its rules ConfigMap, and may take %d KiB; "+
 				"shorten lists of namespaces with *, and give each entry of resources only the apiGroups that it needs",
-			config.Namespace, (total+1023)>>10, rules.MaxLayoutBytes>>10)))
+			config.Namespace, (total+1023)>>10, ledger.MaxLayoutBytes>>10)))
 	}
 	return nil
 }
 
-// layoutBytes is no less than the spec's rules.Layout takes, where each group is paired with each resource of its entry.
+// layoutBytes is no less than the spec's ownership.Layout takes, where each group is paired with each resource of its entry.
 func layoutBytes(spec *v1alpha1.ShardingConfigSpec) int {
 	size := layoutOverhead + int(spec.Root.Shards)*shardOverhead
 	for _, entry := range spec.Resources {
@@ -56,7 +57,7 @@ func layoutBytes(spec *v1alpha1.ShardingConfigSpec) int {
 		}
 	}
 	if canary := spec.Root.Canary; canary != nil {
-		size += shardBytes(rules.CanaryShard, canary.Namespaces, canary.PodSelector)
+		size += shardBytes(ownership.CanaryShard, canary.Namespaces, canary.PodSelector)
 	}
 	for _, limit := range spec.Limits {
 		size += shardBytes(limit.Name, limit.Namespaces, limit.PodSelector)

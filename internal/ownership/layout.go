@@ -1,0 +1,102 @@
+// Package ownership says which shard owns an object, and why. It is pure: the answer depends only on a layout and the
+// object's metadata. The proxy, the manager, the webhook and the command all ask it.
+package ownership
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"ctrlmesh.dev/ctrlmesh/internal/election"
+)
+
+const (
+	// PrimaryShard writes the resources that have write: Primary.
+	PrimaryShard = "0"
+	// CanaryShard is the shard of spec.root.canary.
+	CanaryShard = "canary"
+	// MaxShards bounds the shards of a layout.
+	MaxShards = 64
+)
+
+// Layout assigns every sharded object to a shard. It never changes once it has an ID.
+type Layout struct {
+	// Lock is the lock as the operator names it.
+	Lock      election.Lock `json:"lock"`
+	Resources []Resource    `json:"resources"`
+	// Shards are in order of precedence: the first whose Namespaces match an object owns it; failing that, its slot decides.
+	Shards []Shard `json:"shards"`
+}
+
+// Shard is one part of a layout.
+type Shard struct {
+	Name       string   `json:"name"`
+	Namespaces []string `json:"namespaces,omitempty"`
+	// Slots are in rising order, and base64 in JSON.
+	Slots []uint8 `json:"slots,omitempty"`
+	// PodSelector reserves the pods that it matches.
+	PodSelector string `json:"podSelector,omitempty"`
+}
+
+// Write says who may write a resource.
+type Write string
+
+// The values of Write.
+const (
+	WriteOwn     Write = ""
+	WritePrimary Write = "Primary"
+	WriteAny     Write = "Any"
+)
+
+// Resource says how one resource is split.
+type Resource struct {
+	Group    string `json:"group,omitempty"`
+	Resource string `json:"resource"`
+	ByName   bool   `json:"byName,omitempty"`
+	ReadAll  bool   `json:"readAll,omitempty"`
+	Write    Write  `json:"write,omitempty"`
+	// Shared are namespace patterns in which every shard reads and writes.
+	Shared []string `json:"shared,omitempty"`
+	// Label is the slot label that the apiserver may filter by, if any. It has no bearing on ownership.
+	Label string `json:"label,omitempty"`
+}
+
+// GroupResource names the resource.
+func (r *Resource) GroupResource() schema.GroupResource {
+	return schema.GroupResource{Group: r.Group, Resource: r.Resource}
+}
+
+func (r *Resource) sameSplit(other *Resource) bool {
+	return r.Group == other.Group && r.Resource == other.Resource && r.ByName == other.ByName &&
+		r.ReadAll == other.ReadAll && r.Write == other.Write && slices.Equal(r.Shared, other.Shared)
+}
+
+// ID is derived from the layout's content.
+func (l *Layout) ID() string {
+	data, _ := json.Marshal(l) // strings, booleans and bytes always encode
+	sum := sha256.Sum256(data)
+	return hex.EncodeToString(sum[:6])
+}
+
+// Resource returns how a resource is split, or nil if it is not sharded.
+func (l *Layout) Resource(name schema.GroupResource) *Resource {
+	for i := range l.Resources {
+		if r := &l.Resources[i]; r.Resource == name.Resource && r.Group == name.Group {
+			return r
+		}
+	}
+	return nil
+}
+
+// Shard returns the named shard, or nil.
+func (l *Layout) Shard(name string) *Shard {
+	for i := range l.Shards {
+		if l.Shards[i].Name == name {
+			return &l.Shards[i]
+		}
+	}
+	return nil
+}

@@ -1,0 +1,158 @@
+package ownership
+
+import (
+	"slices"
+
+	"ctrlmesh.dev/ctrlmesh/internal/glob"
+)
+
+// View is one shard's part of a layout: Layout.Owner, prepared for the many questions of one shard. Its methods are safe
+// for concurrent use; Reads and Writes neither allocate nor keep their arguments.
+type View struct {
+	Layout *Layout
+	Shard  string
+
+	slots slotSet
+	// patterns are those of the layout, in order of precedence, less those that make no difference to this shard.
+	patterns []pattern
+	// splitsNamespaces says that some resource's objects in one namespace can have different slots.
+	splitsNamespaces bool
+}
+
+// pattern is one of a shard's namespace patterns. It is this view's own, or another shard's.
+type pattern struct {
+	namespace string
+	own       bool
+}
+
+// View returns a shard's part, which is empty if the layout has no such shard.
+func (l *Layout) View(shard string) *View {
+	v := &View{Layout: l, Shard: shard}
+	v.splitsNamespaces = slices.ContainsFunc(l.Resources, func(r Resource) bool { return r.ByName })
+	if s := l.Shard(shard); s != nil {
+		for _, slot := range s.Slots {
+			v.slots.add(int(slot))
+		}
+	}
+	// Going backwards, v.patterns always holds what would decide if the pattern at hand were not there.
+	for _, s := range slices.Backward(l.Shards) {
+		for _, namespace := range slices.Backward(slices.Sorted(slices.Values(s.Namespaces))) {
+			if own := s.Name == shard; own || v.mayOwnIn(namespace) {
+				v.patterns = slices.Insert(v.patterns, 0, pattern{namespace, own})
+			}
+		}
+	}
+	return v
+}
+
+// mayOwnIn reports whether the shard may own something in a namespace that matches the given pattern and none of except.
+func (v *View) mayOwnIn(namespace string, except ...pattern) bool {
+	for _, p := range v.patterns {
+		excepted := slices.ContainsFunc(except, func(e pattern) bool { return glob.Covers(e.namespace, p.namespace) })
+		if p.own && glob.Intersect(p.namespace, namespace) && !excepted {
+			return true
+		}
+		if !p.own && glob.Covers(p.namespace, namespace) {
+			return false
+		}
+	}
+	if v.splitsNamespaces || glob.HasWildcard(namespace) {
+		return v.slots.len() > 0
+	}
+	return v.slots.has(Slot(namespace))
+}
+
+// byPattern reports whether a pattern decides who owns a namespace, and if so whether it is this shard.
+func (v *View) byPattern(namespace string) (own, decided bool) {
+	if namespace != "" {
+		for _, p := range v.patterns {
+			if glob.Match(p.namespace, namespace) {
+				return p.own, true
+			}
+		}
+	}
+	return false, false
+}
+
+func (v *View) owns(r *Resource, o Object) bool {
+	at := r.position(o)
+	if own, decided := v.byPattern(at.namespace); decided {
+		return own
+	}
+	if at.key == "" {
+		return v.slots.len() == SlotCount
+	}
+	return v.slots.has(Slot(at.key))
+}
+
+// Reads reports whether an object belongs in the shard's lists and watches.
+func (v *View) Reads(r *Resource, o Object) bool { return r.ReadAll || v.owns(r, o) || r.shares(o) }
+
+// ReadsAll reports whether Reads is true of every object, so that a response needs no filter.
+func (v *View) ReadsAll(r *Resource) bool { return r.ReadAll || v.ownsAll() }
+
+// ReadsNothingIn reports whether Reads is false of every object in a namespace, so that the apiserver may leave it out.
+func (v *View) ReadsNothingIn(r *Resource, namespace string) bool {
+	o := Object{Namespace: namespace}
+	if r.ReadAll || r.shares(o) {
+		return false
+	}
+	if _, decided := v.byPattern(namespace); r.ByName && !decided {
+		return v.slots.len() == 0
+	}
+	return !v.owns(r, o)
+}
+
+// Writes reports whether the shard may write an object. For an Object without a name, it reports whether the shard may
+// write it whatever its name.
+func (v *View) Writes(r *Resource, o Object) bool {
+	switch {
+	case r.Write == WriteAny || r.shares(o):
+		return true
+	case r.Write == WritePrimary:
+		return v.Shard == PrimaryShard
+	case o.Name == "" && r.IsNamespaces():
+		return v.ownsAll()
+	}
+	return v.owns(r, o)
+}
+
+func (v *View) ownsAll() bool {
+	return v.slots.len() == SlotCount && !slices.ContainsFunc(v.patterns, func(p pattern) bool { return !p.own })
+}
+
+// sameResources reports whether both layouts have the same lock, and split the same resources in the same way.
+func (v *View) sameResources(other *View) bool {
+	return v.Layout.Lock == other.Layout.Lock &&
+		slices.EqualFunc(v.Layout.Resources, other.Layout.Resources, func(a, b Resource) bool { return a.sameSplit(&b) })
+}
+
+// Equal reports whether two views have the same shard and lock, and read and write the same objects.
+func (v *View) Equal(other *View) bool {
+	return v.Shard == other.Shard && v.slots == other.slots && slices.Equal(v.patterns, other.patterns) && v.sameResources(other)
+}
+
+// Overlaps reports whether some object that should have one writer may be written under both views. It errs towards yes,
+// but never for two shards of one layout.
+func (v *View) Overlaps(other *View) bool {
+	switch {
+	case v.Layout == other.Layout:
+		return v.Shard == other.Shard
+	case !v.sameResources(other), v.slots.intersects(&other.slots), v.Shard == PrimaryShard && other.Shard == PrimaryShard:
+		return true
+	}
+	return v.patternsReachInto(other) || other.patternsReachInto(v)
+}
+
+// patternsReachInto reports whether one of this shard's own patterns may take an object that the other view owns.
+func (v *View) patternsReachInto(other *View) bool {
+	var earlier []pattern // of other shards, which win over this shard's later ones
+	for _, p := range v.patterns {
+		if !p.own {
+			earlier = append(earlier, p)
+		} else if other.mayOwnIn(p.namespace, earlier...) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,97 @@
+package control
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"go.uber.org/zap"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+)
+
+// watchLife is the least time after which the ledger is read afresh, in case a watch has gone silent.
+const watchLife = 5 * time.Minute
+
+var configMaps = election.ConfigMap.Resource()
+
+// followLedger is a reflector for one object, but every list is a consistent read and it backs off far less.
+func (l *Loop) followLedger(ctx context.Context) {
+	var retry retrier
+	var applied string
+	apply := func(object *unstructured.Unstructured) {
+		if object.GetResourceVersion() != applied {
+			retry, applied = retrier{}, object.GetResourceVersion()
+			l.apply(object)
+		}
+	}
+	for {
+		err := l.listAndWatch(ctx, apply)
+		if !retry.wait(ctx) {
+			return
+		}
+		if err != nil && retry.worthLogging() {
+			l.Log.Warn("Cannot read the ledger; if this lasts, check that the ControllerMesh manager is running", zap.Error(err))
+		}
+	}
+}
+
+func (l *Loop) listAndWatch(ctx context.Context, apply func(*unstructured.Unstructured)) error {
+	client := l.Client.Resource(configMaps).Namespace(l.Namespace)
+	options := metav1.ListOptions{FieldSelector: "metadata.name=" + ledger.ConfigMapName}
+	listCtx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	list, err := client.List(listCtx, options)
+	if err != nil {
+		return err
+	}
+	for i := range list.Items {
+		apply(&list.Items[i])
+	}
+	select {
+	case l.reconnected <- struct{}{}:
+	default:
+	}
+
+	ctx, cancel = context.WithTimeout(ctx, watchLife+rand.N(watchLife))
+	defer cancel()
+	options.ResourceVersion = list.GetResourceVersion()
+	changes, err := client.Watch(ctx, options)
+	if err != nil {
+		return err
+	}
+	defer changes.Stop()
+	for event := range changes.ResultChan() {
+		if event.Type == watch.Error {
+			return apierrors.FromObject(event.Object)
+		}
+		// A deletion changes nothing: the last ledger stays in force.
+		if object, ok := event.Object.(*unstructured.Unstructured); ok && (event.Type == watch.Added || event.Type == watch.Modified) {
+			apply(object)
+		}
+	}
+	return nil
+}
+
+func (l *Loop) apply(configMap *unstructured.Unstructured) {
+	text, _, _ := unstructured.NestedString(configMap.Object, "data", ledger.ConfigMapKey)
+	stored, err := ledger.Decode(text)
+	if err == nil {
+		// Breakers come first, so that they hold from the operator's first request.
+		err = l.Apply(stored)
+		l.State.Apply(stored, l.PodUID)
+	}
+	if err != nil {
+		l.Metrics.RulesValid.Set(0)
+		l.SetProblem("rules", fmt.Sprintf("the proxy keeps its last good rules, because it cannot use ConfigMap %s: %v", ledger.ConfigMapName, err))
+		return
+	}
+	l.Metrics.RulesValid.Set(1)
+	l.SetProblem("rules", "")
+}

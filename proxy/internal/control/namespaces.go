@@ -1,0 +1,58 @@
+package control
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/dynamic"
+
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+)
+
+const (
+	// namespacesMaxAge is how long the list is used before it is read again, and namespacesRetry how long a failure to read it is.
+	namespacesMaxAge = 30 * time.Second
+	namespacesRetry  = 5 * time.Second
+	// namespacesTimeout bounds what reading it adds to the operator's request.
+	namespacesTimeout = 2 * time.Second
+)
+
+// NamespaceSource reads the manager's list of namespaces when a list or watch needs it. It is not watched, because a
+// watch that is open cannot use a newer one.
+type NamespaceSource struct {
+	configMaps dynamic.ResourceInterface
+
+	mu        sync.Mutex
+	known     *ledger.Namespaces
+	version   string
+	refreshAt time.Time
+}
+
+// NewNamespaceSource reads nothing yet.
+func NewNamespaceSource(client dynamic.Interface, namespace string) *NamespaceSource {
+	return &NamespaceSource{configMaps: client.Resource(configMaps).Namespace(namespace), known: &ledger.Namespaces{}}
+}
+
+// Get returns the latest list that could be read, which at first is empty.
+func (s *NamespaceSource) Get(ctx context.Context) *ledger.Namespaces {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if time.Now().Before(s.refreshAt) {
+		return s.known
+	}
+	ctx, cancel := context.WithTimeout(ctx, namespacesTimeout)
+	defer cancel()
+	configMap, err := s.configMaps.Get(ctx, ledger.NamespacesConfigMapName, metav1.GetOptions{})
+	if err != nil {
+		s.refreshAt = time.Now().Add(namespacesRetry)
+		return s.known
+	}
+	if s.refreshAt = time.Now().Add(namespacesMaxAge); configMap.GetResourceVersion() != s.version {
+		data, _, _ := unstructured.NestedStringMap(configMap.Object, "data")
+		s.known, s.version = ledger.DecodeNamespaces(data), configMap.GetResourceVersion()
+	}
+	return s.known
+}

@@ -1,0 +1,169 @@
+package limit
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"net/http"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/match"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
+)
+
+const (
+	// maxWait is how long all Throttle rules together hold a request. It is well within Node's 30 s for headers.
+	maxWait = 10 * time.Second
+	// maxWaiting is how many requests they hold at once.
+	maxWaiting = 256
+	// maxRetryAfter is in seconds.
+	maxRetryAfter = 60
+)
+
+// Stage is the breakers' place in the chain.
+func (s *Limiter) Stage(r *http.Request, next http.RoundTripper) (*http.Response, error) {
+	if refusal := s.admit(r); refusal != nil {
+		return refusal, nil
+	}
+	return next.RoundTrip(r)
+}
+
+// admission is one request on its way through the rules.
+type admission struct {
+	*Limiter
+	ctx           context.Context
+	watch, dryRun bool
+	// deadline is when Throttle rules must have let it go, once the first has met it.
+	deadline time.Time
+}
+
+// admit returns the refusal of a request that may not go on, or nil.
+func (s *Limiter) admit(r *http.Request) *http.Response {
+	a := admission{Limiter: s, ctx: r.Context()}
+	if info := request.From(a.ctx); info != nil {
+		if info.Lock {
+			return nil
+		}
+		a.watch, a.dryRun = info.IsWatch(), info.DryRun
+	}
+	var applied []*usage
+	// A request that has waited meets the rules that came meanwhile, but none twice.
+	for set, latest := (*ruleSet)(nil), s.current.Load(); set != latest; latest = s.current.Load() {
+		set = latest
+		var finished *breaker
+		for _, hit := range set.matcher.Match(r) {
+			switch rule := &set.rules[hit.Rule]; {
+			case rule.breaker == finished:
+			case rule.Action == rules.Allow:
+				rule.matched.Add(1)
+				finished = rule.breaker
+			case !slices.Contains(applied, rule.usage):
+				applied = append(applied, rule.usage)
+				if refusal := a.apply(rule, hit); refusal != nil && !rule.breaker.Audit {
+					return refusal
+				} else if refusal != nil {
+					finished = rule.breaker
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// apply returns a rule's refusal, also in Audit mode, or nil.
+func (a *admission) apply(r *rule, hit match.Hit) *http.Response {
+	r.matched.Add(1)
+	switch {
+	case r.Action == rules.Throttle:
+		return a.throttle(r)
+	case r.Action == rules.Deny:
+		r.refused.Add(1)
+		return a.forbid(r, fmt.Sprintf("denies this request. To permit it, change the rule: kubectl edit circuitbreaker -n %s %s", a.opts.Namespace, r.breaker.Name))
+	case hit.Unbounded:
+		r.refused.Add(1)
+		return a.forbid(r, "limits deletes and cannot count those of a deletecollection. Delete the objects one by one")
+	case a.dryRun:
+		return nil
+	}
+	switch v := a.charge(a.ctx, r, 0, true); {
+	case v.ok:
+		return nil
+	case v.err != nil:
+		return a.unavailable(r, v.err)
+	}
+	recovery := ""
+	if r.RecoverAfter > 0 {
+		recovery = fmt.Sprintf(" It closes by itself %s after it opened.", r.RecoverAfter)
+	}
+	return a.forbid(r, fmt.Sprintf("is open: its budget (%s) is spent.%s To close it: ctrlmesh breaker reset -n %s %s",
+		describe(r.Rate), recovery, a.opts.Namespace, r.breaker.Name))
+}
+
+// throttle never refuses a watch, since some clients' informers would stop for good.
+func (a *admission) throttle(r *rule) *http.Response {
+	remaining := maxWait
+	if !r.breaker.Audit {
+		if a.deadline.IsZero() {
+			a.deadline = time.Now().Add(maxWait)
+		}
+		remaining = time.Until(a.deadline)
+		defer a.waiting.Add(-1)
+		if a.waiting.Add(1) > maxWaiting {
+			remaining = 0
+		}
+	}
+	switch v := a.charge(a.ctx, r, remaining, !a.watch); {
+	case (v.ok || a.watch) && r.breaker.Audit:
+		return nil
+	case v.ok || a.watch:
+		return a.hold(r, min(v.wait, remaining))
+	case v.err != nil:
+		return a.unavailable(r, v.err)
+	default:
+		return request.RefuseForNow(http.StatusTooManyRequests, metav1.StatusReasonTooManyRequests,
+			a.message(r, fmt.Sprintf("throttles this request (%s). Try again later", describe(r.Rate))), int(min(math.Ceil(v.wait.Seconds()), maxRetryAfter)))
+	}
+}
+
+// hold waits for a request's turn, or until its rule is deleted or changed. It refuses the request if the client left.
+func (a *admission) hold(r *rule, wait time.Duration) *http.Response {
+	if wait <= 0 {
+		return nil
+	}
+	turn := time.NewTimer(wait)
+	defer turn.Stop()
+	for {
+		set := a.current.Load()
+		if !slices.ContainsFunc(set.rules, func(now rule) bool { return now.usage == r.usage && now.Action == r.Action && now.Rate == r.Rate }) {
+			return nil
+		}
+		select {
+		case <-turn.C:
+			return nil
+		case <-set.replaced:
+		case <-a.ctx.Done():
+			return a.unavailable(r, context.Cause(a.ctx))
+		}
+	}
+}
+
+func (a *admission) forbid(r *rule, why string) *http.Response {
+	return request.Refuse(http.StatusForbidden, metav1.StatusReasonForbidden, a.message(r, why))
+}
+
+func (a *admission) unavailable(r *rule, err error) *http.Response {
+	return request.RefuseForNow(http.StatusServiceUnavailable, metav1.StatusReasonServiceUnavailable,
+		a.message(r, "could not spend its budget, so the request was not sent: "+err.Error()), 1)
+}
+
+func (a *admission) message(r *rule, what string) string {
+	return fmt.Sprintf("ctrlmesh: rule %s of CircuitBreaker %s/%s %s", r.Name, a.opts.Namespace, r.breaker.Name, what)
+}
+
+func describe(rate rules.Rate) string {
+	return fmt.Sprintf("%d requests per %s, burst %d", rate.Requests, rate.Interval, rate.Burst)
+}
