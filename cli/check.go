@@ -63,6 +63,9 @@ func (a *app) checkCommand() *cobra.Command {
 			r := checkReport{[]finding{c.checkVersion()}}
 			if r.Findings[0].Result == passed {
 				r.Findings = slices.Concat(r.Findings, c.checkNodes(ctx), c.checkMesh(ctx))
+				if len(args) == 0 {
+					r.Findings = append(r.Findings, c.checkOperators(ctx, c.scope(!c.explicit))...)
+				}
 				for _, arg := range args {
 					w, err := c.workload(ctx, arg)
 					if err != nil {
@@ -136,7 +139,8 @@ func (c *cluster) checkMesh(ctx context.Context) []finding {
 			running.Result = failed
 		}
 	}
-	return []finding{running, c.checkObjects(ctx, manager.Namespace), c.checkWebhook(ctx, manager.Namespace)}
+	return slices.Concat([]finding{running}, c.checkProgress(ctx, manager), []finding{c.checkObjects(ctx, manager.Namespace), c.checkWebhook(ctx, manager.Namespace)},
+		c.checkWebhookDeadlock(ctx, manager))
 }
 
 func (c *cluster) checkObjects(ctx context.Context, namespace string) finding {

@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/settings"
 )
@@ -31,7 +32,11 @@ func (c *cluster) checkWorkload(ctx context.Context, w workload) []finding {
 		return append(findings, unchecked("pods", err))
 	}
 	pods := slices.DeleteFunc(all.Items, func(pod corev1.Pod) bool { return !w.owns(&pod) || pod.DeletionTimestamp != nil })
-	return slices.Concat(findings, c.checkPods(ctx, w, pods), c.checkSharding(ctx, w, pods))
+	selectsWorkload := func(breaker *v1alpha1.CircuitBreaker) bool {
+		return selects(&breaker.Spec.Selector, w.template.Labels) ||
+			slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return selects(&breaker.Spec.Selector, pod.Labels) })
+	}
+	return slices.Concat(findings, c.checkPods(ctx, w, pods), c.checkSharding(ctx, w, pods), c.checkBreakers(ctx, c.namespace, selectsWorkload))
 }
 
 // checkTemplate finds what can be seen without the mesh.
@@ -99,7 +104,10 @@ func (c *cluster) checkAdmission(ctx context.Context, w workload) []finding {
 		findings = []finding{{check, passed, "a meshed pod is admitted, and redirected by environment variables", ""}}
 	}
 	for _, warning := range heard {
-		findings = append(findings, finding{check, warned, warning, ""})
+		// The sidecar's egress variables are defined twice on purpose, which the apiserver warns of.
+		if !strings.Contains(warning, podspec.EnvOwnPrefix) {
+			findings = append(findings, finding{check, warned, warning, ""})
+		}
 	}
 	return findings
 }
@@ -149,39 +157,33 @@ func (c *cluster) checkSharding(ctx context.Context, w workload, pods []corev1.P
 		}
 		return []finding{{check, passed, "no ShardingConfig selects it" + c.lockHint(ctx, pods), ""}}
 	}
-	config := configReport{identify(&configs[i]), configs[i].Status}
-	var findings []finding
-	if shards := len(shardOrder(&configs[i].Spec)); meta.IsStatusConditionTrue(config.Conditions, v1alpha1.ConditionReady) {
-		findings = append(findings, finding{check, passed, fmt.Sprintf("the ShardingConfig %s serves its %d shards", config.Name, shards), ""})
+	return c.checkConfig(ctx, &configs[i])
+}
+
+// heldLeases returns the Leases that any of the pods holds, in whatever namespace. Electors name a holder after its pod,
+// and add a suffix: "_UUID" in controller-runtime, "-external-cert-manager-controller" in cert-manager.
+func (c *cluster) heldLeases(ctx context.Context, pods []corev1.Pod) []coordinationv1.Lease {
+	var leases coordinationv1.LeaseList
+	if c.List(ctx, &leases) != nil && c.List(ctx, &leases, client.InNamespace(c.namespace)) != nil {
+		return nil
 	}
-	for _, condition := range config.Conditions {
-		if condition.Status == metav1.ConditionFalse {
-			verdict := failed
-			// Missing labels cost only speed.
-			if condition.Type == v1alpha1.ConditionLabelled && condition.Reason != "ResourceNotFound" {
-				verdict = warned
-			}
-			findings = append(findings, finding{check, verdict, troubles([]metav1.Condition{condition})[0], ""})
-		}
-	}
-	config.Conditions = nil
-	for _, remark := range config.remarks() {
-		findings = append(findings, finding{check, warned, remark, ""})
-	}
-	return findings
+	return slices.DeleteFunc(leases.Items, func(lease coordinationv1.Lease) bool {
+		return ledger.IsMeshName(lease.Name) || !slices.ContainsFunc(pods, func(pod corev1.Pod) bool {
+			suffix, ok := strings.CutPrefix(ptr.Deref(lease.Spec.HolderIdentity, ""), pod.Name)
+			return ok && (suffix == "" || !unicode.IsLetter(rune(suffix[0])) && !unicode.IsDigit(rune(suffix[0])))
+		})
+	})
 }
 
 // lockHint names the Lease that one of the pods holds, for the ShardingConfig that the user is about to write.
 func (c *cluster) lockHint(ctx context.Context, pods []corev1.Pod) string {
-	var leases coordinationv1.LeaseList
-	if c.List(ctx, &leases) != nil && c.List(ctx, &leases, client.InNamespace(c.namespace)) != nil {
+	held := c.heldLeases(ctx, pods)
+	if len(held) == 0 {
 		return ""
 	}
-	for _, lease := range leases.Items {
-		holder, _, _ := strings.Cut(ptr.Deref(lease.Spec.HolderIdentity, ""), "_")
-		if slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return pod.Name == holder }) {
-			return fmt.Sprintf("; one would need leaderElection: {type: Lease, name: %s, namespace: %s}", lease.Name, lease.Namespace)
-		}
-	}
-	return ""
+	return "; one would need " + lockSetting(&held[0])
+}
+
+func lockSetting(lease *coordinationv1.Lease) string {
+	return fmt.Sprintf("leaderElection: {type: Lease, name: %s, namespace: %s}", lease.Name, lease.Namespace)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -21,6 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 )
 
@@ -40,6 +42,8 @@ type cluster struct {
 	client.Client
 	config    *rest.Config
 	clientset kubernetes.Interface
+	// catalog reads the cluster's resources, once.
+	catalog   func() (apiresources.Catalog, error)
 	namespace string
 	// explicit says that the namespace was given as a flag.
 	explicit bool
@@ -65,6 +69,7 @@ func (a *app) connect() (*cluster, error) {
 		return nil, err
 	}
 	c.clientset, err = kubernetes.NewForConfig(c.config)
+	c.catalog = sync.OnceValues(func() (apiresources.Catalog, error) { return apiresources.Discover(c.clientset.Discovery(), nil) })
 	return c, err
 }
 

@@ -57,7 +57,7 @@ func TestOwner(t *testing.T) {
 	f.fails(f.run("owner", "Team A"), "not a namespace's name")
 	config := f.config("widget")
 	f.create(config)
-	assert.Contains(t, f.ok(f.run("owner", "team")), "has not dealt its shards yet")
+	assert.Contains(t, f.ok(f.run("owner", "team")), "has not laid out its shards yet")
 
 	team, job := uint8(ownership.Slot("team")), uint8(ownership.Slot("job"))
 	layout := &ownership.Layout{

@@ -132,6 +132,9 @@ func (a *app) install(ctx context.Context, c *cluster, o installOptions) error {
 	}
 	if installed != nil {
 		have := imagesOf(installed)
+		if o.images.Manager != "" && o.images.Manager != have.Manager && o.images.Proxy == "" {
+			a.say("warning: the sidecar's image stays %s. The manager injects containers that only its own release's image can run: give --proxy-image too", have.Proxy)
+		}
 		o.images = images{cmp.Or(o.images.Manager, have.Manager), cmp.Or(o.images.Proxy, have.Proxy)}
 	}
 	objects, err := manifest(o.images)

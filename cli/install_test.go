@@ -66,7 +66,13 @@ func TestInstallAndUninstall(t *testing.T) {
 	f.create(config, breaker, enrolled, pinned, set, stored, lock, role, secret, clusterScoped)
 	member, bare := f.meshedPod("set-0", "set", "0"), f.meshedPod("bare", "bare", "")
 	member.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(set, appsv1.SchemeGroupVersion.WithKind("StatefulSet"))}
-	f.create(member, bare)
+	// An operator has copied its parent's slot label into a selector.
+	copied, parent, child := f.deployment("database"), &corev1.Secret{ObjectMeta: f.meta("parent")}, &corev1.Pod{ObjectMeta: f.meta("child"), Spec: template("").Spec}
+	copied.Spec.Template.Labels[ownership.NameSlotLabel], copied.Spec.Selector.MatchLabels[ownership.NameSlotLabel] = "7", "7"
+	parent.Labels, child.Labels = map[string]string{ownership.NameSlotLabel: "7"}, copied.Spec.Template.Labels
+	stubborn := &corev1.Secret{ObjectMeta: f.meta("stubborn")}
+	stubborn.Labels = map[string]string{ownership.NameSlotLabel: "8"}
+	f.create(member, bare, copied, parent, child, stubborn)
 
 	assert.Contains(t, f.ok(f.global("check")), "the mesh is not installed")
 	f.fails(f.run("install"), "leave out --namespace")
@@ -96,8 +102,13 @@ func TestInstallAndUninstall(t *testing.T) {
 	require.Eventually(t, func() bool { return read(f, config).DeletionTimestamp != nil }, patience, tick)
 	assert.False(t, f.gone(manager) || f.gone(breaker) || f.gone(member), "something went before sharding had ended")
 	f.patch(config, `{"metadata":{"finalizers":null}}`)
+	require.Eventually(t, func() bool { return len(read(f, stubborn).Labels) == 0 }, patience, tick)
+	f.patch(stubborn, `{"metadata":{"labels":{"ctrlmesh.dev/name-slot":"8"}}}`)
 	text := f.ok(<-done)
 
+	assert.Contains(t, text, "name-slot=7 stays in the namespace "+f.namespace+", since pods are selected or made with it: Deployment "+f.namespace+"/database.")
+	assert.Equal(t, []string{"7", "7"}, []string{read(f, parent).Labels[ownership.NameSlotLabel], read(f, child).Labels[ownership.NameSlotLabel]})
+	assert.Contains(t, text, "came back, from a controller or a manifest that has it, on: secrets "+f.namespace+"/stubborn.")
 	assert.Contains(t, text, "let them finish: "+f.namespace+"/bare")
 	assert.False(t, f.gone(bare))
 	for _, object := range []client.Object{

@@ -9,12 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
@@ -92,16 +91,17 @@ func (c *cluster) owners(ctx context.Context, config *v1alpha1.ShardingConfig, n
 	}
 	record := stored.Configs[config.Name]
 	if record == nil {
-		return []ownerRow{{Config: identify(config).String(), Resources: []string{}, Why: "the manager has not dealt its shards yet"}}, nil
+		return []ownerRow{{Config: identify(config).String(), Resources: []string{}, Why: "the manager has not laid out its shards yet"}}, nil
 	}
 	layout, next := stored.Layouts[record.Layout], stored.Layouts[record.Next]
+	catalog, err := c.catalog()
+	if err != nil {
+		return nil, err
+	}
 	var owners []ownerRow
 	for i := range layout.Resources {
 		resource := &layout.Resources[i]
-		object, ok, err := c.locate(resource, namespace, name)
-		if err != nil {
-			return nil, err
-		}
+		object, ok := locate(catalog, resource, namespace, name)
 		if !ok {
 			continue
 		}
@@ -130,22 +130,10 @@ func (c *cluster) owners(ctx context.Context, config *v1alpha1.ShardingConfig, n
 }
 
 // locate returns the object of a resource that the user asks about, if it can have one.
-func (c *cluster) locate(resource *ownership.Resource, namespace, name string) (object ownership.Object, ok bool, err error) {
+func locate(catalog apiresources.Catalog, resource *ownership.Resource, namespace, name string) (object ownership.Object, ok bool) {
 	if resource.IsNamespaces() && namespace != "" {
-		return ownership.Object{Name: namespace}, true, nil
+		return ownership.Object{Name: namespace}, true
 	}
-	kinds, err := c.RESTMapper().KindsFor(schema.GroupVersionResource{Group: resource.Group, Resource: resource.Resource})
-	// To the mapper, the core group's empty name means any group.
-	i := slices.IndexFunc(kinds, func(kind schema.GroupVersionKind) bool { return kind.Group == resource.Group })
-	if err != nil && !meta.IsNoMatchError(err) {
-		return object, false, err
-	}
-	if i < 0 {
-		return object, false, nil
-	}
-	mapping, err := c.RESTMapper().RESTMapping(kinds[i].GroupKind(), kinds[i].Version)
-	if err != nil {
-		return object, false, err
-	}
-	return ownership.Object{Namespace: namespace, Name: name}, (mapping.Scope.Name() == meta.RESTScopeNameNamespace) == (namespace != ""), nil
+	served, exists := catalog[resource.GroupResource()]
+	return ownership.Object{Namespace: namespace, Name: name}, exists && served.Namespaced == (namespace != "")
 }

@@ -181,7 +181,7 @@ func (c *cluster) describePods(ctx context.Context, namespace string, pods []cor
 			r.Problem = cmp.Or(r.Problem, err.Error())
 		}
 		if ack != nil {
-			r.Sidecar, r.Problem = ack.Version, cmp.Or(ack.Problem, r.Problem)
+			r.Sidecar, r.Problem = ack.Version, cmp.Or(ack.Problem, ack.LeakProblem(), r.Problem)
 		}
 		r.Role = role(pod, ack)
 		reports = append(reports, r)
@@ -276,6 +276,9 @@ func (r configReport) text(p *page) {
 	state := "not ready"
 	if r.ObservedGeneration == r.Generation && meta.IsStatusConditionTrue(r.Conditions, v1alpha1.ConditionReady) {
 		state = "ready"
+	}
+	if meta.IsStatusConditionFalse(r.Conditions, v1alpha1.ConditionWorking) {
+		state += ", not working"
 	}
 	p.line("ShardingConfig %s: %s, %s shards served", r.identity, state, cmp.Or(r.Served, "no"))
 	for _, remark := range r.remarks() {

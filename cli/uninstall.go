@@ -62,7 +62,7 @@ func (r *uninstallReport) text(p *page) {
 	if r.Done {
 		p.line("Removed the slot labels of %d objects. The mesh is uninstalled.", r.Unlabelled)
 	} else {
-		p.line("Would remove every slot label, and the mesh itself.")
+		p.line("Would remove the slot labels that nothing uses, and the mesh itself.")
 	}
 }
 
@@ -160,7 +160,7 @@ func (u *uninstaller) plan(ctx context.Context) (err error) {
 	if byHelm(u.running) {
 		u.note("Helm installed the mesh: run `helm uninstall` afterwards, to drop its record of the release.")
 	}
-	return nil
+	return u.planSlotLabels(ctx)
 }
 
 func (u *uninstaller) planConfig(config *v1alpha1.ShardingConfig, workloads []workload) error {

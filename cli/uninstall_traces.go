@@ -2,28 +2,18 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"slices"
-	"strings"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/discovery"
-	"k8s.io/client-go/metadata"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
-	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 )
-
-const pageSize = 500
 
 var (
 	leaseKind     = coordinationv1.SchemeGroupVersion.WithKind("Lease")
@@ -62,62 +52,4 @@ func (u *uninstaller) deleteManaged(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// stripSlotLabels looks at every resource, since labels outlast the config that asked for them and get copied.
-func (u *uninstaller) stripSlotLabels(ctx context.Context) error {
-	u.say("Removing slot labels, at up to %d objects a second", requestsPerSecond)
-	lists, err := u.clientset.Discovery().ServerPreferredResources()
-	if discovery.IsGroupDiscoveryFailedError(err) {
-		u.note("Some groups could not be searched for slot labels: %v.", err)
-	} else if err != nil {
-		return fmt.Errorf("discover the cluster's resources: %w", err)
-	}
-	resources, err := discovery.GroupVersionResources(discovery.FilteredBy(discovery.SupportsAllVerbs{Verbs: []string{"list", "patch"}}, lists))
-	if err != nil {
-		return err
-	}
-	objects, err := metadata.NewForConfig(u.config)
-	if err != nil {
-		return err
-	}
-	var failures []string
-	for resource := range resources {
-		for _, label := range []string{ownership.NamespaceSlotLabel, ownership.NameSlotLabel} {
-			if err := u.strip(ctx, objects.Resource(resource), label); err != nil {
-				failures = append(failures, fmt.Sprintf("%s: %v", resource.GroupResource(), err))
-			}
-		}
-	}
-	if ctx.Err() != nil || len(failures) == 0 {
-		return ctx.Err()
-	}
-	slices.Sort(failures)
-	return errors.New("some slot labels could not be removed:\n" + strings.Join(slices.Compact(failures), "\n"))
-}
-
-// strip goes on past an object that refuses, and returns the first refusal.
-func (u *uninstaller) strip(ctx context.Context, objects metadata.Getter, label string) (refusal error) {
-	patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:null,%q:null}}}`, ownership.NamespaceSlotLabel, ownership.NameSlotLabel)
-	for options := (metav1.ListOptions{LabelSelector: label, Limit: pageSize}); ; {
-		page, err := objects.List(ctx, options)
-		if apierrors.IsResourceExpired(err) && options.Continue != "" {
-			options.Continue = ""
-			continue
-		}
-		if err != nil {
-			return client.IgnoreNotFound(err)
-		}
-		for _, object := range page.Items {
-			_, err := objects.Namespace(object.Namespace).Patch(ctx, object.Name, types.MergePatchType, patch, metav1.PatchOptions{})
-			if err == nil {
-				u.report.Unlabelled++
-			} else if refusal == nil {
-				refusal = client.IgnoreNotFound(err)
-			}
-		}
-		if options.Continue = page.Continue; options.Continue == "" {
-			return refusal
-		}
-	}
 }

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/discovery"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -19,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/backfill"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/enroll"
@@ -48,11 +50,16 @@ func New(config *rest.Config, options manager.Options) (manager.Manager, error) 
 		return nil, fmt.Errorf("make the manager: %w", err)
 	}
 
-	labeller, err := backfill.Setup(mgr)
+	discoveryClient, err := discovery.NewDiscoveryClientForConfigAndClient(config, mgr.GetHTTPClient())
+	if err != nil {
+		return nil, err
+	}
+	resources := &apiresources.Cache{Client: discoveryClient}
+	labeller, err := backfill.Setup(mgr, resources)
 	if err != nil {
 		return nil, fmt.Errorf("set up slot labels: %w", err)
 	}
-	if err := sharding.Setup(mgr, labeller); err != nil {
+	if err := sharding.Setup(mgr, labeller, resources); err != nil {
 		return nil, fmt.Errorf("set up sharding: %w", err)
 	}
 	if err := traffic.Setup(mgr); err != nil {

@@ -128,6 +128,12 @@ func TestManager(t *testing.T) {
 		"an expired ConfigMap lock is taken and renewed":                  takesConfigMapLock,
 		"a lost ledger revokes what it cannot know":                       rebuildsLedger,
 		"a full ledger is reported, and what is in force stays":           reportsFullLedger,
+		"a held Lease is renewed, and its theft revokes the grants":       keepsLease,
+		"a Lease that someone else made is released, not deleted":         releasesForeignLease,
+		"a hold for a config that is gone is taken over":                  takesOverAbandonedHold,
+		"a forged ledger reaches no other namespace and no unmeshed pod":  distrustsLedger,
+		"a status that does not decode stalls nothing":                    survivesBadStatus,
+		"only selected pods' accounts may spend a budget":                 narrowsBudgetAccess,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -143,6 +149,11 @@ func grantsAndCleansUp(t *testing.T, n namespace) {
 	n.await(func(c *assert.CollectT) {
 		require.NoError(c, n.get(pod.Name, pod))
 		require.Equal(c, "0", pod.Labels[podspec.ShardLabel])
+		var namespaces corev1.ConfigMap
+		require.NoError(c, n.get(ledger.NamespacesConfigMapName, &namespaces))
+		require.Contains(c, ledger.DecodeNamespaces(namespaces.Data).Names, "kube-system")
+		require.Equal(c, []string{"replicationcontrollers"}, ledger.DecodeNamespaces(namespaces.Data).Resources)
+		require.True(c, n.may("get", "", "configmaps", ledger.NamespacesConfigMapName))
 		require.True(c, n.may("watch", "", "configmaps", ledger.ConfigMapName))
 		require.True(c, n.may("update", leases, "leases", ledger.AckLeaseName(string(pod.UID))))
 		require.True(c, n.may("update", leases, "leases", ledger.ShardLockName("op", "0")))
@@ -163,14 +174,13 @@ func grantsAndCleansUp(t *testing.T, n namespace) {
 	require.NoError(t, n.Delete(t.Context(), pod))
 	n.await(func(c *assert.CollectT) {
 		for name, object := range map[string]client.Object{
-			"op": config, ledger.ConfigMapName: &corev1.ConfigMap{}, "ctrlmesh:default": &rbacv1.Role{},
+			"op": config, ledger.ConfigMapName: &corev1.ConfigMap{}, "ctrlmesh:default": &rbacv1.Role{}, ledger.NamespacesConfigMapName: &corev1.ConfigMap{},
 			ledger.AckLeaseName(string(pod.UID)): &coordinationv1.Lease{}, ledger.ShardLockName("op", "0"): &coordinationv1.Lease{},
 		} {
 			require.True(c, apierrors.IsNotFound(n.get(name, object)), name)
 		}
 	})
-	require.NoError(t, n.get("leader", &lock))
-	require.Empty(t, *lock.Spec.HolderIdentity)
+	require.True(t, apierrors.IsNotFound(n.get("leader", &lock)), "a missing lock is the only one that is free to every client")
 }
 
 func takesConfigMapLock(t *testing.T, n namespace) {

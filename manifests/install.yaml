@@ -953,9 +953,10 @@ spec:
                 - Live
                 type: string
               labelPolicy:
-                default: Managed
-                description: LabelPolicy says whether sharded objects get a slot label,
-                  which lets the apiserver do the filtering.
+                default: None
+                description: |-
+                  LabelPolicy says whether sharded objects get a slot label, by which the apiserver can filter objects that are
+                  sharded by name. Operators that copy labels to their children can be harmed by it.
                 enum:
                 - Managed
                 - None
@@ -1520,9 +1521,30 @@ rules:
 - apiGroups:
   - ""
   resources:
+  - pods/eviction
+  verbs:
+  - create
+- apiGroups:
+  - ""
+  resources:
   - namespaces
   verbs:
   - get
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - limitranges
+  - services
+  verbs:
+  - list
+- apiGroups:
+  - policy
+  resources:
+  - poddisruptionbudgets
+  verbs:
+  - list
 - apiGroups:
   - ""
   resources:
@@ -1574,6 +1596,13 @@ rules:
   - apps
   resources:
   - replicasets
+  verbs:
+  - get
+  - list
+  - patch
+- apiGroups:
+  - apps
+  resources:
   - controllerrevisions
   verbs:
   - get
@@ -1846,6 +1875,8 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
+  annotations:
+    admissions.enforcer/disabled: "true"
   labels:
     app.kubernetes.io/name: ctrlmesh
   name: ctrlmesh-inject
@@ -1920,6 +1951,8 @@ webhooks:
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
+  annotations:
+    admissions.enforcer/disabled: "true"
   labels:
     app.kubernetes.io/name: ctrlmesh
   name: ctrlmesh-slots
@@ -1950,6 +1983,8 @@ webhooks:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
+  annotations:
+    admissions.enforcer/disabled: "true"
   labels:
     app.kubernetes.io/name: ctrlmesh
   name: ctrlmesh-validate

@@ -1,8 +1,10 @@
 # The manager fills in each caBundle.
+# Without admissions.enforcer/disabled, AKS edits each namespaceSelector, and the next server-side apply conflicts with it.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: ctrlmesh-inject
+  annotations: {admissions.enforcer/disabled: "true"}
 webhooks:
 - name: inject.ctrlmesh.dev
   admissionReviewVersions: [v1]
@@ -51,6 +53,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: ctrlmesh-slots
+  annotations: {admissions.enforcer/disabled: "true"}
 webhooks:
 - name: namespace-slot.ctrlmesh.dev
   admissionReviewVersions: [v1]
@@ -71,6 +74,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
   name: ctrlmesh-validate
+  annotations: {admissions.enforcer/disabled: "true"}
 webhooks:
 - name: shardingconfigs.ctrlmesh.dev
   admissionReviewVersions: [v1]

@@ -4,11 +4,11 @@ groups:
   rules:
   - alert: CtrlMeshShardHasNoLeader
     expr: max by (config_namespace, config, shard) (ctrlmesh_manager_shard_has_leader) == 0
-    for: 3m
+    for: 15s
     labels: {severity: critical}
     annotations:
       summary: Shard {{ $labels.shard }} of {{ $labels.config_namespace }}/{{ $labels.config }} has no leader, so nothing reconciles its objects.
-      description: Run `ctrlmesh status -n {{ $labels.config_namespace }}`. The usual causes are too few pods and a wrong lock name.
+      description: Run `ctrlmesh status -n {{ $labels.config_namespace }}`. The usual causes are too few pods, a pod that is frozen or crashing, and a wrong lock name.
   - alert: CtrlMeshConfigNotReady
     expr: max by (config_namespace, config) (ctrlmesh_manager_config_ready) == 0
     for: 15m
@@ -16,6 +16,13 @@ groups:
     annotations:
       summary: ShardingConfig {{ $labels.config_namespace }}/{{ $labels.config }} is not Ready.
       description: Its Ready condition gives the reason.
+  - alert: CtrlMeshConfigNotWorking
+    expr: max by (config_namespace, config) (ctrlmesh_manager_config_working) == 0
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: The operator that {{ $labels.config_namespace }}/{{ $labels.config }} shards does something that the config does not fit.
+      description: Its Working condition names the resource, the shard, an example and the likely fix.
   - alert: CtrlMeshRolloutHalted
     expr: max by (config_namespace, config) (ctrlmesh_manager_rollout_halted) == 1
     for: 1m
@@ -28,7 +35,7 @@ groups:
     for: 15m
     labels: {severity: warning}
     annotations:
-      summary: The rules of namespace {{ $labels.config_namespace }} are close to their limit of 1,024,000 bytes.
+      summary: The ledger of namespace {{ $labels.config_namespace }} is close to its limit of 1,024,000 bytes.
       description: Spread the meshed operators over more namespaces.
   - alert: CtrlMeshBreakerOpen
     expr: max by (namespace, breaker, rule) (ctrlmesh_proxy_breaker_open{mode="Enforce"}) == 1

@@ -2,14 +2,12 @@
 package webhook
 
 import (
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/http"
 
 	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/webhook"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"ctrlmesh.dev/ctrlmesh/certs/rotation"
@@ -18,22 +16,6 @@ import (
 	"ctrlmesh.dev/ctrlmesh/webhook/internal/stamp"
 	"ctrlmesh.dev/ctrlmesh/webhook/internal/validate"
 )
-
-// Server is a webhook server whose certificate comes from the API rather than from a volume, which
-// would lag behind a rotation.
-type Server struct {
-	webhook.Server
-	keeper *rotation.Keeper
-}
-
-// NewServer makes the server to pass to the manager's options, and then to Setup.
-func NewServer(port int) *Server {
-	s := &Server{}
-	s.Server = webhook.NewServer(webhook.Options{Port: port, TLSOpts: []func(*tls.Config){func(config *tls.Config) {
-		config.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.keeper.Certificate() }
-	}}})
-	return s
-}
 
 // Options configure Setup.
 type Options struct {
@@ -62,7 +44,7 @@ func Setup(mgr manager.Manager, options Options) error {
 
 	reader := mgr.GetAPIReader()
 	reporter := report.Reporter{Reader: reader, Recorder: mgr.GetEventRecorder("ctrlmesh-webhook")}
-	server := mgr.GetWebhookServer()
+	server := mgr.GetWebhookServer() // That call also has the manager start it.
 	for path, handler := range map[string]admission.Handler{
 		"/inject":                  &inject.Handler{Reader: reader, Reporter: reporter, MeshNamespace: options.Namespace, ProxyImage: options.ProxyImage},
 		"/stamp-namespace":         stamp.Namespace(),

@@ -55,6 +55,7 @@ func TestAdmission(t *testing.T) {
 	stop := serve(t, port)
 	t.Run("meshes pods", testMeshesPods)
 	t.Run("chooses the redirect", testChoosesRedirect)
+	t.Run("fits resources", testFitsResources)
 	t.Run("refuses pods", testRefusesPods)
 	t.Run("meshes a copy once", testMeshesCopyOnce)
 	t.Run("pins a StatefulSet's pod", testPinsRevision)
@@ -69,7 +70,7 @@ func TestAdmission(t *testing.T) {
 	u := newUser(t)
 	existing, err := u.create(shardingConfig("existing", ""))
 	require.NoError(t, err)
-	stop()
+	t.Run("answers until it has stopped", func(t *testing.T) { testAnswersWhileStopping(t, stop) })
 	t.Run("fails closed for meshed pods only", func(t *testing.T) {
 		_, err := u.create(pod(`{labels: {ctrlmesh.dev/inject: "true"}}`, ""))
 		require.ErrorContains(t, err, `failed calling webhook "inject.ctrlmesh.dev"`)

@@ -69,9 +69,10 @@ type ShardingConfigSpec struct {
 	// +kubebuilder:default=Restart
 	HandoverPolicy HandoverPolicy `json:"handoverPolicy,omitempty"`
 
-	// LabelPolicy says whether sharded objects get a slot label, which lets the apiserver do the filtering.
+	// LabelPolicy says whether sharded objects get a slot label, by which the apiserver can filter objects that are
+	// sharded by name. Operators that copy labels to their children can be harmed by it.
 	// +optional
-	// +kubebuilder:default=Managed
+	// +kubebuilder:default=None
 	LabelPolicy LabelPolicy `json:"labelPolicy,omitempty"`
 
 	// Rollout makes a changed pod template reach only the listed shards, one at a time.
@@ -178,7 +179,7 @@ type ShardedResources struct {
 	SharedNamespaces []NamespacePattern `json:"sharedNamespaces,omitempty"`
 }
 
-// Root is the evenly dealt shards and their canary.
+// Root is the shards that share the hash slots evenly, and their canary.
 type Root struct {
 	// Shards is how many there are. They are named "0", "1" and so on.
 	// +kubebuilder:validation:Minimum=1

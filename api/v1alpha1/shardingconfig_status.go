@@ -6,6 +6,9 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 const (
 	// ConditionReady is true when the current generation is in force everywhere.
 	ConditionReady = "Ready"
+	// ConditionWorking is false while the fence refuses a shard's writes again and again, or the operator passes its egress
+	// variables on.
+	ConditionWorking = "Working"
 	// ConditionLabelled is true when a ShardingConfig's objects carry their slot labels.
 	ConditionLabelled = "Labelled"
 	// ConditionWorkloadSupported is false when a workload's strategy would deadlock its next update.

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/version"
 	"ctrlmesh.dev/ctrlmesh/manager"
 	"ctrlmesh.dev/ctrlmesh/webhook"
@@ -41,7 +42,7 @@ func run() error {
 		return err
 	}
 	mgr, err := manager.New(config, ctrl.Options{
-		LeaderElection: true, LeaderElectionID: "ctrlmesh-manager", LeaderElectionNamespace: admission.Namespace, LeaderElectionReleaseOnCancel: true,
+		LeaderElection: true, LeaderElectionID: ledger.ManagerLockName, LeaderElectionNamespace: admission.Namespace, LeaderElectionReleaseOnCancel: true,
 		WebhookServer: admission.Server, HealthProbeBindAddress: ":8081", Metrics: metricsserver.Options{BindAddress: ":8080"},
 	})
 	if err != nil {

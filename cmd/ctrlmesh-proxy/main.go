@@ -1,4 +1,5 @@
-// Command ctrlmesh-proxy is what the webhook injects into a pod: "init" redirects its connections, and "run" is the sidecar.
+// Command ctrlmesh-proxy is what the webhook injects into a pod: "init" redirects its connections, "run" is the sidecar, and
+// "probe" is the sidecar's startup probe.
 package main
 
 import (
@@ -6,10 +7,13 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"net"
 	"os"
 	"os/signal"
 	"runtime"
 	"runtime/debug"
+	"slices"
+	"strconv"
 	"syscall"
 
 	"github.com/go-logr/zapr"
@@ -34,8 +38,8 @@ func main() {
 }
 
 func dispatch(ctx context.Context, args []string) error {
-	if len(args) == 0 || args[0] != "init" && args[0] != "run" {
-		return errors.New("usage: ctrlmesh-proxy init | run [flags]")
+	if len(args) == 0 || !slices.Contains([]string{"init", "run", "probe"}, args[0]) {
+		return errors.New("usage: ctrlmesh-proxy init | run [flags] | probe")
 	}
 	if args[0] == "run" {
 		return run(ctx, args[1:])
@@ -43,6 +47,11 @@ func dispatch(ctx context.Context, args []string) error {
 	pod, err := podspec.LoadRuntime(os.Getenv)
 	if err != nil {
 		return err
+	}
+	if args[0] == "probe" {
+		ctx, cancel := context.WithTimeout(ctx, podspec.ProbeWait)
+		defer cancel()
+		return proxy.AwaitStartup(ctx, net.JoinHostPort("127.0.0.1", strconv.Itoa(int(pod.Ports.Admin()))))
 	}
 	return initcontainer.Run(ctx, pod, os.Stdout)
 }

@@ -42,6 +42,8 @@ type Ack struct {
 	Started time.Time `json:"started,omitzero"`
 	// Version is the proxy's release.
 	Version string `json:"version,omitempty"`
+	// Features are those that the proxy understands.
+	Features []Feature `json:"features,omitempty"`
 	// Problem is, in plain words, what keeps the proxy from doing its job: a ledger that it cannot read, or a client that
 	// rejects its certificate.
 	Problem string `json:"problem,omitempty"`

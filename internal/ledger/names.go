@@ -1,6 +1,10 @@
 package ledger
 
-import "strings"
+import (
+	"strings"
+
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
+)
 
 // The names of what the manager makes in an operator's namespace.
 const (
@@ -11,6 +15,15 @@ const (
 	ackLeasePrefix  = "ctrlmesh-pod-"
 	shardLockPrefix = "ctrlmesh."
 )
+
+// ManagerLockName is the Lease by which the manager elects its own leader.
+const ManagerLockName = "ctrlmesh-manager"
+
+// IsMeshName reports whether the mesh uses a name for a Lease or ConfigMap of its own.
+func IsMeshName(name string) bool {
+	return name == ConfigMapName || name == NamespacesConfigMapName || name == ManagerLockName ||
+		strings.HasPrefix(name, ackLeasePrefix) || strings.HasPrefix(name, shardLockPrefix) || strings.HasPrefix(name, rules.BudgetLeaseName(""))
+}
 
 // AckLeaseName names the Lease that a proxy acknowledges in. The manager creates it and lets the pod get and update it;
 // until then the proxy gets 403 or 404 and tries again.

@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"ctrlmesh.dev/ctrlmesh/internal/glob"
 )
 
@@ -63,4 +65,12 @@ func (v *View) LabelSelector(r *Resource) string {
 		return ""
 	}
 	return r.Label + " notin (" + strings.Join(unneeded, ",") + ")"
+}
+
+// KeepsCopiedLabel reports whether an object's slot label must stay as it is, although it is not the right one. The label
+// then came from the object's controller, which may select by it: with another value the object would be orphaned, and
+// made again without end.
+func KeepsCopiedLabel(object metav1.Object, label string) bool {
+	_, labelled := object.GetLabels()[label]
+	return labelled && metav1.GetControllerOfNoCopy(object) != nil
 }

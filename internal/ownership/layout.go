@@ -29,6 +29,8 @@ type Layout struct {
 	Resources []Resource    `json:"resources"`
 	// Shards are in order of precedence: the first whose Namespaces match an object owns it; failing that, its slot decides.
 	Shards []Shard `json:"shards"`
+	// Needs are the features without which a proxy would misread the layout.
+	Needs []string `json:"needs,omitempty"`
 }
 
 // Shard is one part of a layout.

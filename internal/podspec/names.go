@@ -17,6 +17,8 @@ const (
 	MeshedLabel = "ctrlmesh.dev/meshed"
 	// ShardLabel names the pod's shard.
 	ShardLabel = "ctrlmesh.dev/shard"
+	// OriginalResources is an annotation with the pod-level resources from before the sidecar's were added.
+	OriginalResources = "ctrlmesh.dev/original-resources"
 	// ReadinessGate is on every injected pod. The manager opens it at once, unless a rollout holds the pod back.
 	ReadinessGate = "ctrlmesh.dev/admitted"
 )

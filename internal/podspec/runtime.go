@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // The mesh's containers. Both are among the pod's init containers.
@@ -43,13 +44,16 @@ const (
 
 // HTTP paths on the sidecar's admin port, and that port's name in the pod spec.
 const (
-	// StartupPath answers 200 once the pod's own containers may start. The kubelet waits for ever.
+	// StartupPath answers 200 once the pod's own containers may start.
 	StartupPath = "/startupz"
 	// MetricsPath serves Prometheus metrics.
 	MetricsPath = "/metrics"
 	// AdminPortName is the container port by which scrapers and the CLI find the admin port.
 	AdminPortName = "ctrlmesh-admin"
 )
+
+// ProbeWait is how long one startup probe waits for StartupPath. Each probe starts a process, so they are few and long.
+const ProbeWait = 50 * time.Second
 
 // Variables that the webhook sets on the mesh's containers. LoadRuntime reads them.
 const (
@@ -70,6 +74,9 @@ const (
 	// EnvRepointed is "true" when no container still dials an overridden apiserver address by itself.
 	EnvRepointed = "CTRLMESH_REPOINTED"
 )
+
+// EnvOwnPrefix starts a variable that the webhook sets more than once in a container, on purpose. The apiserver warns of that.
+const EnvOwnPrefix = "CTRLMESH_OWN_"
 
 // ServiceNames are the DNS names of the apiserver's Service.
 var ServiceNames = []string{"kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"}

@@ -20,7 +20,7 @@ var meshPrefix = regexp.MustCompile(`(?i)^(ctrl|controller)-?mesh([.][a-z]+)?/`)
 
 // ownKeys are written by the mesh itself.
 var ownKeys = []string{
-	podspec.MeshedLabel, podspec.ShardLabel, podspec.ManagedLabel, podspec.Enrolled,
+	podspec.MeshedLabel, podspec.ShardLabel, podspec.ManagedLabel, podspec.Enrolled, podspec.OriginalResources,
 	ownership.NamespaceSlotLabel, ownership.NameSlotLabel,
 }
 

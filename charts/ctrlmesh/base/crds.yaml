@@ -945,9 +945,10 @@ spec:
                 - Live
                 type: string
               labelPolicy:
-                default: Managed
-                description: LabelPolicy says whether sharded objects get a slot label,
-                  which lets the apiserver do the filtering.
+                default: None
+                description: |-
+                  LabelPolicy says whether sharded objects get a slot label, by which the apiserver can filter objects that are
+                  sharded by name. Operators that copy labels to their children can be harmed by it.
                 enum:
                 - Managed
                 - None

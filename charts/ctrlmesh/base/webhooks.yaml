@@ -1,9 +1,11 @@
 # Generated from the kustomize base in manifests/ by `make generate`. Do not edit.
 # The manager fills in each caBundle.
+# Without admissions.enforcer/disabled, AKS edits each namespaceSelector, and the next server-side apply conflicts with it.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: ctrlmesh-inject
+  annotations: {admissions.enforcer/disabled: "true"}
 webhooks:
 - name: inject.ctrlmesh.dev
   admissionReviewVersions: [v1]
@@ -52,6 +54,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: ctrlmesh-slots
+  annotations: {admissions.enforcer/disabled: "true"}
 webhooks:
 - name: namespace-slot.ctrlmesh.dev
   admissionReviewVersions: [v1]
@@ -72,6 +75,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
   name: ctrlmesh-validate
+  annotations: {admissions.enforcer/disabled: "true"}
 webhooks:
 - name: shardingconfigs.ctrlmesh.dev
   admissionReviewVersions: [v1]

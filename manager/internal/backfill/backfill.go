@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 	"time"
 
@@ -25,6 +26,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/event"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
+	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
 )
 
 const (
@@ -38,11 +41,12 @@ const (
 
 // Backfill runs in the leading manager.
 type Backfill struct {
-	log      logr.Logger
-	cache    cache.Cache
-	client   kubernetes.Interface
-	metadata metadata.Interface
-	limiter  *rate.Limiter
+	log       logr.Logger
+	cache     cache.Cache
+	client    kubernetes.Interface
+	metadata  metadata.Interface
+	limiter   *rate.Limiter
+	resources *apiresources.Cache
 
 	resync   signal // the configs, the webhooks or the cluster's resources may have changed
 	progress signal // a labeller's state has changed
@@ -50,12 +54,13 @@ type Backfill struct {
 
 	// These belong to Start's goroutine.
 	configs    []v1alpha1.ShardingConfig
-	catalog    catalog
+	catalog    apiresources.Catalog
 	labellers  map[target]*labeller
 	webhookErr error
 
 	mu         sync.Mutex
 	conditions map[types.UID]metav1.Condition
+	trust      map[target]Trust
 }
 
 // signal wakes one goroutine, and never blocks the sender.
@@ -77,7 +82,7 @@ func (s signal) onAnyEvent() toolscache.ResourceEventHandlerFuncs {
 }
 
 // Setup adds the backfill to a manager.
-func Setup(mgr ctrl.Manager) (*Backfill, error) {
+func Setup(mgr ctrl.Manager, resources *apiresources.Cache) (*Backfill, error) {
 	config := rest.CopyConfig(mgr.GetConfig())
 	config.QPS, config.RateLimiter = -1, nil
 	client, err := kubernetes.NewForConfigAndClient(config, mgr.GetHTTPClient())
@@ -92,6 +97,7 @@ func Setup(mgr ctrl.Manager) (*Backfill, error) {
 		log:       mgr.GetLogger().WithName("backfill"),
 		cache:     mgr.GetCache(),
 		client:    client,
+		resources: resources,
 		metadata:  metadataClient,
 		limiter:   rate.NewLimiter(patchesPerSecond, patchesPerSecond),
 		resync:    make(signal, 1),
@@ -118,7 +124,7 @@ func (b *Backfill) Condition(config *v1alpha1.ShardingConfig) metav1.Condition {
 	return known
 }
 
-// Changes delivers each ShardingConfig whose condition has changed. It must be read.
+// Changes delivers each ShardingConfig whose condition, or the trust in whose labels, may have changed. It must be read.
 func (b *Backfill) Changes() <-chan event.GenericEvent { return b.changes }
 
 // Start is called by the manager, and returns when ctx ends.
@@ -165,7 +171,11 @@ func (b *Backfill) sync(ctx context.Context, background *sync.WaitGroup) time.Du
 		return retryInterval
 	}
 	b.webhookErr = b.syncWebhooks(ctx, list.Items)
-	found, err := discover(b.client.Discovery(), list.Items, b.catalog)
+	var found apiresources.Catalog
+	var err error
+	if len(list.Items) > 0 {
+		found, err = b.resources.Get(0)
+	}
 	next := rediscoverInterval
 	if failure := errors.Join(b.webhookErr, err); failure != nil && ctx.Err() == nil {
 		b.log.Error(failure, "Cannot keep slot labels in step")
@@ -178,11 +188,10 @@ func (b *Backfill) sync(ctx context.Context, background *sync.WaitGroup) time.Du
 
 	wanted := map[target]bool{}
 	for i := range b.configs {
-		targets, missing := b.catalog.resolve(&b.configs[i])
-		if len(missing) > 0 {
+		if len(shardspec.Missing(&b.configs[i].Spec, b.catalog)) > 0 {
 			next = retryInterval
 		}
-		for _, t := range targets {
+		for _, t := range targetsOf(&b.configs[i], b.catalog) {
 			wanted[t] = true
 		}
 	}
@@ -211,12 +220,16 @@ func (b *Backfill) publish(ctx context.Context) {
 		config := &b.configs[i]
 		conditions[config.UID] = b.stateOf(config).condition(config)
 	}
+	trust := map[target]Trust{}
+	for t, l := range b.labellers {
+		trust[t] = Trust(l.trust.Load())
+	}
 	b.mu.Lock()
-	before := b.conditions
-	b.conditions = conditions
+	before, trustChanged := b.conditions, !maps.Equal(b.trust, trust)
+	b.conditions, b.trust = conditions, trust
 	b.mu.Unlock()
 	for i := range b.configs {
-		if config := &b.configs[i]; before[config.UID] != conditions[config.UID] {
+		if config := &b.configs[i]; trustChanged || before[config.UID] != conditions[config.UID] {
 			select {
 			case b.changes <- event.GenericEvent{Object: config}:
 			case <-ctx.Done():

@@ -8,8 +8,10 @@ import (
 	"github.com/stretchr/testify/require"
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
@@ -30,7 +32,7 @@ func TestEachResourceGetsItsLabels(t *testing.T) {
 	secrets.Read, byName.ShardBy = v1alpha1.ReadAll, v1alpha1.ShardByName
 	severalGroups := v1alpha1.ShardedResources{APIGroups: []string{"", "apps"}, Resources: []string{"configmaps", "namespaces", "secrets"}}
 	none := f.config(v1alpha1.LabelsNone, core("serviceaccounts"))
-	first, second := f.config("", secrets, severalGroups), f.config("", byName)
+	first, second := f.config(v1alpha1.LabelsManaged, secrets, severalGroups), f.config(v1alpha1.LabelsManaged, byName)
 
 	require.Equal(t, metav1.ConditionTrue, f.await(none, backfill.ReasonDisabled).Status)
 	require.Equal(t, metav1.ConditionTrue, f.await(first, backfill.ReasonLabelled).Status)
@@ -50,7 +52,7 @@ func TestEachResourceGetsItsLabels(t *testing.T) {
 
 func TestLabelsAreRepaired(t *testing.T) {
 	f := newFixture(t, allVerbs...)
-	f.await(f.config("", core("configmaps")), backfill.ReasonLabelled)
+	f.await(f.config(v1alpha1.LabelsManaged, core("configmaps")), backfill.ReasonLabelled)
 	object := f.configMap("a", nil)
 	f.awaitLabel(object, ownership.NamespaceSlotLabel, f.namespace)
 	for _, value := range []string{`null`, `"999"`} {
@@ -80,7 +82,7 @@ func TestSweepGoesPastOnePageAndTakesWrongLabelsFirst(t *testing.T) {
 		template(fmt.Sprint("b", i), slot(f.namespace))
 	}
 	missing, wrong := template("a", ""), template("c", "999")
-	f.await(f.config("", core("podtemplates")), backfill.ReasonLabelled)
+	f.await(f.config(v1alpha1.LabelsManaged, core("podtemplates")), backfill.ReasonLabelled)
 	assert.Equal(t, slot(f.namespace), f.labels(missing)[ownership.NamespaceSlotLabel])
 	assert.Equal(t, slot(f.namespace), f.labels(wrong)[ownership.NamespaceSlotLabel])
 	var first, second int
@@ -91,7 +93,7 @@ func TestSweepGoesPastOnePageAndTakesWrongLabelsFirst(t *testing.T) {
 
 func TestWebhookIsCalledOnlyWhenNeeded(t *testing.T) {
 	f := newFixture(t, "list") // without patch, only the test writes
-	config := f.config("", core("configmaps"))
+	config := f.config(v1alpha1.LabelsManaged, core("configmaps"))
 	right := map[string]string{ownership.NamespaceSlotLabel: slot(f.namespace)}
 	called := func(key string) bool { _, ok := f.calls.Load(key); return ok }
 	require.Eventually(t, func() bool {
@@ -133,7 +135,7 @@ func TestWebhookIsCalledOnlyWhenNeeded(t *testing.T) {
 
 func TestMissingPermissionIsNamed(t *testing.T) {
 	f := newFixture(t, "list")
-	config := f.config("", core("configmaps"))
+	config := f.config(v1alpha1.LabelsManaged, core("configmaps"))
 	assert.Contains(t, f.await(config, backfill.ReasonNotPermitted).Message, `{apiGroups: [""], resources: [configmaps], verbs: [watch, patch]}`)
 	f.role.Rules[0].Verbs = allVerbs
 	require.NoError(t, f.client.Update(t.Context(), f.role))
@@ -143,10 +145,10 @@ func TestMissingPermissionIsNamed(t *testing.T) {
 func TestMissingResourceIsNamed(t *testing.T) {
 	f := newFixture(t, allVerbs...)
 	message := f.await(f.config(v1alpha1.LabelsNone, core("pod", "deployments")), backfill.ReasonResourceNotFound).Message
-	assert.Contains(t, message, `did you mean "pods" in the group ""`)
-	assert.Contains(t, message, `did you mean "deployments" in the group "apps"`)
+	assert.Contains(t, message, `write its plural name, "pods"`)
+	assert.Contains(t, message, `write {apiGroups: ["apps"], resources: [deployments]}`)
 
-	config := f.config("", v1alpha1.ShardedResources{APIGroups: []string{"example.com"}, Resources: []string{"gadgets"}})
+	config := f.config(v1alpha1.LabelsManaged, v1alpha1.ShardedResources{APIGroups: []string{"example.com"}, Resources: []string{"gadgets"}})
 	assert.Contains(t, f.await(config, backfill.ReasonResourceNotFound).Message, "install its CRD")
 	f.create(&apiextensionsv1.CustomResourceDefinition{
 		ObjectMeta: metav1.ObjectMeta{Name: "gadgets.example.com"},
@@ -184,7 +186,7 @@ func TestOneRefusalDoesNotHoldUpTheRest(t *testing.T) {
 	f.create(binding)
 	require.Eventually(t, func() bool { return f.client.Update(t.Context(), frozen, client.DryRunAll) != nil }, patience, tick)
 
-	config := f.config("", core("configmaps"))
+	config := f.config(v1alpha1.LabelsManaged, core("configmaps"))
 	message := f.await(config, backfill.ReasonFailed).Message
 	assert.Contains(t, message, f.namespace+"/frozen")
 	assert.Contains(t, message, "change freeze")
@@ -192,4 +194,56 @@ func TestOneRefusalDoesNotHoldUpTheRest(t *testing.T) {
 
 	require.NoError(t, f.client.Delete(t.Context(), binding))
 	f.await(config, backfill.ReasonLabelled)
+}
+
+func (f *fixture) awaitTrust(resource, label string, want backfill.Trust) {
+	f.Helper()
+	require.Eventually(f, func() bool { return f.backfill.Trust(schema.GroupResource{Resource: resource}, label) == want }, patience, tick)
+}
+
+func TestNothingIsLabelledByDefault(t *testing.T) {
+	f := newFixture(t, allVerbs...)
+	object := f.configMap("a", nil)
+	config := f.config("", core("configmaps"))
+	f.await(config, backfill.ReasonDisabled)
+	assert.Equal(t, v1alpha1.LabelsNone, config.Spec.LabelPolicy)
+	assert.Empty(t, f.labels(object))
+}
+
+func TestALabelThatMayNotBeRepairedIsNotTrusted(t *testing.T) {
+	f := newFixture(t, "list", "watch")
+	config := f.config(v1alpha1.LabelsManaged, core("configmaps"))
+	f.awaitTrust("configmaps", ownership.NamespaceSlotLabel, backfill.Distrusted)
+	assert.Contains(t, f.await(config, backfill.ReasonNotPermitted).Message, "not used to filter configmaps")
+
+	f.role.Rules[0].Verbs = allVerbs
+	require.NoError(t, f.client.Update(t.Context(), f.role))
+	f.awaitTrust("configmaps", ownership.NamespaceSlotLabel, backfill.Trusted)
+}
+
+func TestALabelThatAControllerCopiedIsKeptAndNotTrusted(t *testing.T) {
+	f := newFixture(t, allVerbs...)
+	config := f.config(v1alpha1.LabelsManaged, core("configmaps"))
+	f.awaitTrust("configmaps", ownership.NamespaceSlotLabel, backfill.Trusted)
+	child := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
+		Namespace: f.namespace, Name: "child", Labels: map[string]string{ownership.NamespaceSlotLabel: "999"},
+		OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Parent", Name: "parent", UID: "parent", Controller: new(true)}},
+	}}
+	f.create(child)
+	f.awaitTrust("configmaps", ownership.NamespaceSlotLabel, backfill.Distrusted)
+	assert.Contains(t, f.await(config, backfill.ReasonLabelled).Message, f.namespace+"/child")
+	assert.Equal(t, "999", f.labels(child)[ownership.NamespaceSlotLabel])
+}
+
+func TestRolesAreLeftUnlabelled(t *testing.T) {
+	f := newFixture(t, allVerbs...)
+	role := &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: "a"}, Rules: []rbacv1.PolicyRule{
+		{APIGroups: []string{""}, Resources: []string{"secrets"}, Verbs: []string{"delete"}},
+	}}
+	f.create(role)
+	rbac := v1alpha1.ShardedResources{APIGroups: []string{rbacv1.GroupName}, Resources: []string{"roles", "rolebindings"}}
+	condition := f.await(f.config(v1alpha1.LabelsManaged, core("configmaps"), rbac), backfill.ReasonLabelled)
+	assert.Equal(t, metav1.ConditionTrue, condition.Status)
+	assert.Contains(t, condition.Message, "rolebindings, roles are left unlabelled")
+	assert.Empty(t, f.labels(role))
 }

@@ -28,6 +28,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/testenv"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/backfill"
@@ -107,7 +108,7 @@ func (f *fixture) webhooks() *registrationv1.MutatingWebhookConfiguration {
 func (f *fixture) start() {
 	mgr, err := ctrl.NewManager(env.ConfigFor(f, f.namespace, "manager"), ctrl.Options{Scheme: f.client.Scheme(), Metrics: server.Options{BindAddress: "0"}})
 	require.NoError(f, err)
-	b, err := backfill.Setup(mgr)
+	b, err := backfill.Setup(mgr, &apiresources.Cache{Client: env.Clientset(f).Discovery()})
 	require.NoError(f, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup

@@ -17,6 +17,8 @@ import (
 	"k8s.io/client-go/metadata"
 	toolscache "k8s.io/client-go/tools/cache"
 	watchtools "k8s.io/client-go/tools/watch"
+
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
 const (
@@ -32,6 +34,19 @@ type labeller struct {
 	backfill *Backfill
 	stop     context.CancelFunc
 	state    atomic.Pointer[state]
+	trust    atomic.Int32
+	// copied names an object whose label came from its controller, and stays wrong. More are bound to follow, so the label
+	// is not trusted again.
+	copied atomic.Pointer[string]
+}
+
+func (l *labeller) setTrust(trust Trust) {
+	if l.copied.Load() != nil {
+		trust = Distrusted
+	}
+	if Trust(l.trust.Swap(int32(trust))) != trust {
+		l.backfill.progress.send()
+	}
 }
 
 func (l *labeller) report(s state) {
@@ -51,6 +66,7 @@ func (l *labeller) run(ctx context.Context) {
 		case ctx.Err() != nil:
 			return
 		case errors.As(err, &denied):
+			l.setTrust(Distrusted)
 			l.report(state{ReasonNotPermitted, fmt.Sprintf(
 				"The manager may not label %s: add {apiGroups: [%q], resources: [%s], verbs: [%s]} to the ClusterRole ctrlmesh-backfill, or set labelPolicy: None.",
 				l.resource.GroupResource(), l.resource.Group, l.resource.Resource, strings.Join(denied, ", "))})
@@ -182,8 +198,16 @@ func (l *labeller) sweep(ctx context.Context) (refusal, err error) {
 		}
 		return repair(object)
 	})
-	if err != nil || unlabelled == 0 {
+	if err != nil {
 		return refusal, err
+	}
+	if refusal != nil {
+		l.setTrust(Distrusted)
+	} else {
+		l.setTrust(Trusted)
+	}
+	if unlabelled == 0 {
+		return refusal, nil
 	}
 	if was := l.state.Load().reason; was == ReasonChecking || was == ReasonNotPermitted || unlabelled > pageSize {
 		l.report(state{ReasonBackfilling, fmt.Sprintf("Labelling %d %s, at up to %d a second.", unlabelled, l.resource.GroupResource(), patchesPerSecond)})
@@ -217,8 +241,15 @@ func (l *labeller) each(ctx context.Context, visit func(metav1.Object) error) er
 
 // repair needs no precondition: the value depends only on the name and namespace that the patch is sent to.
 func (l *labeller) repair(ctx context.Context, object metav1.Object) error {
-	want := l.slot(object)
+	want := ownership.SlotLabelValue(l.label, ownership.Object{Namespace: object.GetNamespace(), Name: object.GetName()})
 	if object.GetLabels()[l.label] == want {
+		return nil
+	}
+	if ownership.KeepsCopiedLabel(object, l.label) {
+		if l.copied.CompareAndSwap(nil, new(toolscache.MetaObjectToName(object).String())) {
+			l.setTrust(Distrusted)
+			l.backfill.progress.send()
+		}
 		return nil
 	}
 	if err := l.backfill.limiter.Wait(ctx); err != nil {

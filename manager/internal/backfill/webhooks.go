@@ -16,6 +16,7 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
+	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
 )
 
 // configurationName is installed with the mesh. Only its rules and match conditions are written here.
@@ -70,14 +71,15 @@ func (b *Backfill) syncWebhooks(ctx context.Context, configs []v1alpha1.Sharding
 func webhookRules(configs []v1alpha1.ShardingConfig, label string) []admissionv1.RuleWithOperations {
 	scopes := map[admissionv1.ScopeType]map[string]sets.Set[string]{}
 	for i := range configs {
-		for resource, shardBy := range labelledResources(&configs[i]) {
+		labelled, _ := shardspec.Labelled(&configs[i].Spec)
+		for _, resource := range labelled {
 			scope := admissionv1.NamespacedScope
-			switch byName := shardBy == v1alpha1.ShardByName; {
-			case label == ownership.NameSlotLabel && byName:
+			switch {
+			case label == ownership.NameSlotLabel && resource.ByName:
 				scope = admissionv1.AllScopes
 			case label == ownership.NameSlotLabel:
 				scope = admissionv1.ClusterScope
-			case byName:
+			case resource.ByName:
 				continue
 			}
 			if scopes[scope] == nil {

@@ -22,7 +22,10 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 )
 
-const conflictDelay = 100 * time.Millisecond
+const (
+	conflictDelay  = 100 * time.Millisecond
+	reasonEnrolled = "Enrolled"
+)
 
 // blank returns an empty workload, and pointers to its metadata and its template's.
 type blank func() (workload client.Object, own, template *metav1.ObjectMeta)
@@ -65,6 +68,7 @@ type reconciler struct {
 	reader   client.Reader
 	writer   client.Writer
 	recorder events.EventRecorder
+	backoff  backoff
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
@@ -78,8 +82,17 @@ func (r *reconciler) Reconcile(ctx context.Context, req reconcile.Request) (reco
 		r.recorder.Eventf(workload, nil, corev1.EventTypeWarning, "InvalidAnnotation", "Enroll", "%.250s", err.Error())
 		return reconcile.Result{}, nil
 	}
+	if on, _ := podspec.ParseSwitch(podspec.Inject, own.Annotations[podspec.Inject]); !on {
+		r.backoff.forget(own.UID) // The user may ask again.
+	}
 	if reason == "" {
 		return reconcile.Result{}, nil
+	}
+	if wait := r.backoff.wait(own.UID, time.Now()); reason == reasonEnrolled && wait > 0 {
+		r.recorder.Eventf(workload, nil, corev1.EventTypeWarning, "TemplateKeepsBeingReset", "Enroll",
+			"Something keeps removing %s from the pod template, and each time the pods restart, so the manager backs off. "+
+				"Remove that annotation from this workload, and set it on the pod template in the operator or tool that manages it", podspec.Inject)
+		return reconcile.Result{RequeueAfter: wait}, nil
 	}
 	// The workload's own controller answers the same edit, so a conflict is usual.
 	err = r.writer.Patch(ctx, workload, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
@@ -88,6 +101,9 @@ func (r *reconciler) Reconcile(ctx context.Context, req reconcile.Request) (reco
 	}
 	if err != nil {
 		return reconcile.Result{}, client.IgnoreNotFound(fmt.Errorf("mark the pod template: %w", err))
+	}
+	if reason == reasonEnrolled {
+		r.backoff.marked(own.UID, time.Now())
 	}
 	r.recorder.Eventf(workload, nil, corev1.EventTypeNormal, reason, "Enroll", "The pod template now follows the annotation %s; pods change as they are replaced", podspec.Inject)
 	return reconcile.Result{}, nil
@@ -107,7 +123,7 @@ func mark(own, template *metav1.ObjectMeta) (reason string, err error) {
 	case wanted && !metav1.HasAnnotation(*template, podspec.Inject) && !metav1.HasLabel(*template, podspec.Inject):
 		metav1.SetMetaDataAnnotation(template, podspec.Inject, "true")
 		metav1.SetMetaDataAnnotation(own, podspec.Enrolled, "true")
-		return "Enrolled", nil
+		return reasonEnrolled, nil
 	case !wanted && enrolled:
 		if template.Annotations[podspec.Inject] == "true" {
 			delete(template.Annotations, podspec.Inject)

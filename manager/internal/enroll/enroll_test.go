@@ -75,18 +75,32 @@ func TestTemplateFollowsTheAnnotation(t *testing.T) {
 					require.Equal(c, want, metav1.HasAnnotation(*own, podspec.Enrolled))
 				}, time.Minute, 20*time.Millisecond)
 			}
+			waitEvent := func(reason, text string) {
+				require.EventuallyWithT(t, func(c *assert.CollectT) {
+					var events corev1.EventList
+					require.NoError(c, user.List(t.Context(), &events, client.InNamespace(workload.GetNamespace()), client.MatchingFields{"reason": reason}))
+					require.Contains(c, fmt.Sprint(events.Items), text)
+				}, time.Minute, 20*time.Millisecond)
+			}
 
 			annotate(`"Enabled"`)
 			waitMarked(true)
 			patch(`{"spec": {"template": {"metadata": {"annotations": null}}}}`)
 			waitMarked(true)
 
+			t.Log("a parent that keeps resetting the template wins, until the user asks again")
+			patch(`{"spec": {"template": {"metadata": {"annotations": null}}}}`)
+			waitEvent("TemplateKeepsBeingReset", "set it on the pod template")
+			live, _, template := blank()
+			require.NoError(t, user.Get(t.Context(), client.ObjectKeyFromObject(workload), live))
+			require.Empty(t, template.Annotations)
+			annotate(`null`)
+			waitMarked(false)
+			annotate(`"true"`)
+			waitMarked(true)
+
 			annotate(`"flase"`)
-			require.EventuallyWithT(t, func(c *assert.CollectT) {
-				var events corev1.EventList
-				require.NoError(c, user.List(t.Context(), &events, client.InNamespace(workload.GetNamespace()), client.MatchingFields{"reason": "InvalidAnnotation"}))
-				require.Contains(c, fmt.Sprint(events.Items), "flase")
-			}, time.Minute, 20*time.Millisecond)
+			waitEvent("InvalidAnnotation", "flase")
 			waitMarked(true)
 
 			for _, off := range []string{`"false"`, `null`} {

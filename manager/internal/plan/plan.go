@@ -1,170 +1,97 @@
 // Package plan decides what the manager does next. It is pure: a snapshot and the time go in, and a plan comes out.
 //
-// Safety rests on one rule, in handover.go: a grant is given only if it overlaps nothing that another shard may still be
-// using. Everything else is about getting there quickly, and may be wrong or interrupted without harm.
+// This package has the order of the steps. Package handover keeps one writer for each object, placement gives shards to
+// pods, rollout paces new revisions, and status describes the result.
 package plan
 
 import (
-	"cmp"
 	"maps"
-	"slices"
 	"time"
 
-	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
-	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
+	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/handover"
+	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
+	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/placement"
+	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/rollout"
+	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/status"
 )
 
-// resync bounds how long a change that nothing watches, such as a deleted lock, goes unnoticed.
-const resync = 30 * time.Second
-
-// Plan is the next ledger and what follows from it. Nothing in it may be acted on before the ledger is stored by
-// compare-and-swap.
-type Plan struct {
-	Ledger *ledger.Ledger
-	// Pods has the wanted state of each live meshed pod, by UID.
-	Pods map[string]PodState
-	// Take and Release list the operators' original locks. Take includes those that are held already.
-	Take, Release []LockHold
-	// Statuses is keyed by ShardingConfig. Finalized names the deleted ones that have nothing left to undo.
-	Statuses  map[string]v1alpha1.ShardingConfigStatus
-	Finalized []string
-	Events    []Event
-	// RecheckAfter is when to plan again even if nothing changes.
-	RecheckAfter time.Duration
-}
-
-// PodState is what the manager keeps on a pod.
-type PodState struct {
-	Shard    string
-	GateOpen bool
-	// DeletionCost steers a ReplicaSet's scale-down; it is set for pods with a config.
-	DeletionCost *int
-	Evict        bool
-}
-
-// Event is worth telling the owner of a ShardingConfig.
-type Event struct {
-	Config, Reason, Message string
-	Warning                 bool
-}
-
-// member is a ledger entry with its pod, which is nil once gone, and its acknowledgement, which is nil at first.
-type member struct {
-	*ledger.Pod
-	uid string
-	pod *Pod
-	ack *ledger.Ack
-}
-
-type planner struct {
-	*Snapshot
-	now     time.Time
-	out     *Plan
-	members []*member
-	views   map[[2]string]*ownership.View
-	// touched marks the entries that have their new epoch.
-	touched map[string]bool
-}
-
 // Make plans one step for a namespace.
-func Make(s *Snapshot, now time.Time) *Plan {
-	lost := s.Ledger == nil
-	if lost {
-		s.Ledger = &ledger.Ledger{}
-	}
-	p := &planner{Snapshot: s, now: now.UTC(), views: map[[2]string]*ownership.View{}, touched: map[string]bool{}, out: &Plan{
-		Ledger: s.Ledger, Pods: map[string]PodState{}, Statuses: map[string]v1alpha1.ShardingConfigStatus{}, RecheckAfter: resync,
-	}}
-	s.Ledger.Pods, s.Ledger.Layouts, s.Ledger.Configs = orEmpty(s.Ledger.Pods), orEmpty(s.Ledger.Layouts), orEmpty(s.Ledger.Configs)
-	// Where two configs select one pod, the older has it.
-	slices.SortFunc(s.Configs, func(a, b Config) int {
-		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
-	})
-
-	p.enroll(lost)
-	p.countOut()
-	p.assignConfigs()
-	var operators []*operator
-	for _, config := range s.Configs {
+func Make(snapshot *model.Snapshot, now time.Time) *model.Plan {
+	n := model.NewNamespace(snapshot, now)
+	handover.ExpireGrants(n)
+	placement.ChooseConfigs(n)
+	var operators []*model.Operator
+	for _, config := range n.Configs {
 		if config.DeletionTimestamp == nil {
-			operators = append(operators, p.shard(config))
+			operators = append(operators, shard(model.NewOperator(n, config)))
 		}
 	}
-	p.unshard()
-	p.evict()
-	p.describePods()
+	placement.SwitchOff(n)
+	handover.RemoveUnresponsive(n)
+	placement.RemoveDrained(n)
+
+	for _, m := range n.Members {
+		if m.Info.Live() {
+			n.Plan.Pods[m.UID] = model.PodState{Shard: m.Shard, GateOpen: m.Admitted, Removal: removal(n, m)}
+		}
+	}
 	for _, o := range operators {
-		o.steerScaleDown()
-		p.out.Statuses[o.Name] = o.status()
+		steerWorkloads(o)
+		n.Plan.Statuses[o.Name] = status.Of(o)
 	}
-	used := s.Ledger.LayoutsInUse()
-	maps.DeleteFunc(s.Ledger.Layouts, func(id string, _ *ownership.Layout) bool { return !used[id] })
-	return p.out
-}
-
-func (p *planner) describePods() {
-	for _, m := range p.members {
-		if m.pod.live() {
-			p.out.Pods[m.uid] = PodState{Shard: m.Shard, GateOpen: m.Admitted && !m.Displaced, Evict: m.Evict}
+	for _, config := range n.Configs {
+		if config.DeletionTimestamp != nil {
+			n.Plan.Statuses[config.Name] = status.OfDeleted(n, config)
 		}
 	}
+	used := n.Ledger.LayoutsInUse()
+	maps.DeleteFunc(n.Ledger.Layouts, func(id string, _ *ownership.Layout) bool { return !used[id] })
+	return n.Plan
 }
 
-// touch gives an entry a new epoch. Epochs follow the clock so that they also grow across a lost ledger.
-func (p *planner) touch(m *member) {
-	if !p.touched[m.uid] {
-		p.touched[m.uid] = true
-		m.Epoch = max(m.Epoch+1, p.now.UnixMilli())
-		if m.ack != nil {
-			m.Epoch = max(m.Epoch, m.ack.Epoch+1)
-		}
+// shard plans for one ShardingConfig. Grants come last, so that they follow from all that was decided before.
+func shard(o *model.Operator) *model.Operator {
+	rollouts := rollout.Rollouts{Operator: o}
+	placer := placement.Placer{Operator: o, Rollouts: rollouts}
+
+	placer.SwitchOn()
+	rollouts.Track()
+	placer.ChooseLayout()
+	placer.DrainMisfits()
+	placer.AssignShards()
+	placer.Rebalance()
+	if placer.CommitLayout() {
+		placer.DrainMisfits()
 	}
+	placer.ClearExpiredLocks()
+	rollouts.Advance()
+	handover.HoldLocks(o)
+	handover.Grant(o)
+	return o
 }
 
-// reached reports whether a moment has come, and if not makes sure that planning happens then.
-func (p *planner) reached(moment time.Time) bool {
-	wait := moment.Sub(p.now)
-	if wait > 0 {
-		p.recheck(wait)
-	}
-	return wait <= 0
-}
-
-func (p *planner) recheck(after time.Duration) { p.out.RecheckAfter = min(p.out.RecheckAfter, after) }
-
-func (p *planner) view(layout, shard string) *ownership.View {
-	key := [2]string{layout, shard}
-	if p.views[key] == nil {
-		p.views[key] = p.Ledger.Layouts[layout].View(shard)
-	}
-	return p.views[key]
-}
-
-func orEmpty[M ~map[string]V, V any](m M) M {
-	if m == nil {
-		return M{}
-	}
-	return m
-}
-
-func filter[T comparable](all []T, keep func(T) bool) []T {
-	var kept []T
-	for _, item := range all {
-		if keep(item) {
-			kept = append(kept, item)
-		}
-	}
-	return kept
-}
-
-// first orders true before false.
-func first(a, b bool) int {
+// removal uses the Eviction API for a ready pod with one PodDisruptionBudget; it refuses a pod that has several.
+func removal(n *model.Namespace, m *model.Member) model.Removal {
+	budgets := model.Filter(n.Budgets, func(b model.Budget) bool { return b.Kind == model.PodDisruptionBudget && b.Ready[m.UID] })
 	switch {
-	case a == b:
-		return 0
-	case a:
-		return -1
+	case !m.Is(model.Evicting):
+		return model.Keep
+	case len(budgets) == 1 && !m.OwesAck():
+		n.Recheck(time.Second) // in case it is refused
+		return model.Evict
 	}
-	return 1
+	return model.Delete
+}
+
+// steerWorkloads sets what a Deployment goes by when it chooses a pod to remove.
+func steerWorkloads(o *model.Operator) {
+	costs := placement.DeletionCosts(o)
+	for _, m := range o.Pods {
+		if state, live := o.NS.Plan.Pods[m.UID]; live {
+			cost := costs[m.UID]
+			state.DeletionCost, state.GateOpen = &cost, rollout.Rollouts{Operator: o}.GateOpen(m)
+			o.NS.Plan.Pods[m.UID] = state
+		}
+	}
 }

@@ -2,59 +2,94 @@ package plan
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
+	"ctrlmesh.dev/ctrlmesh/internal/state"
+	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
 )
 
 // The judge watches 64 objects, one bit each. It asks only what the proxy would: may this pod write this object?
 const allObjects = ^uint64(0)
 
-var simObjects = func() (objects [64][2]string) {
+// leaseDuration is that of the operator's election.
+const leaseDuration = 15 * time.Second
+
+var widgets = schema.GroupResource{Group: "example.com", Resource: "widgets"}
+
+var simObjects = func() (objects [64]ownership.Object) {
 	for i := range objects {
-		objects[i] = [2]string{fmt.Sprintf("%s-%d", []string{"team", "dev", "team", "prod"}[i%4], i/2), fmt.Sprint("widget-", i)}
+		objects[i] = ownership.Object{Namespace: fmt.Sprintf("%s-%d", []string{"team", "dev", "team", "prod"}[i%4], i/2), Name: fmt.Sprint("widget-", i)}
 	}
 	return objects
 }()
 
-// simPod is a pod with its proxy and its operator. The revisions "crash", "mute" and "trip" misbehave.
+// simPod is a pod with its operator and its proxy, of which it runs the real state. The revisions "crash", "mute" and
+// "trip" misbehave.
 type simPod struct {
-	Pod
+	model.PodInfo
 	workload *simWorkload
 	gone     bool
-	gate     bool
-	cost     int
+	// crashing makes the operator exit whenever it starts.
+	crashing bool
 
 	pausedUntil time.Time
 	// tokenDies is zero while the pod is alive. Dead means that its processes are.
 	tokenDies time.Time
 	dead      bool
 
-	entry         ledger.Pod
+	proxy *state.State
+	// applied is the ledger that the proxy has seen last, and epoch that of the entry in force.
+	applied *ledger.Ledger
+	epoch   int64
+	// started means that the proxy has let the operator start.
+	started bool
+	// shard, granted, reads and writes are what the proxy's state allows.
+	shard         string
+	granted       bool
 	reads, writes uint64
-	ack           *ledger.Ack
-	leadingSince  time.Time
-	// landing are writes that were sent under earlier grants, or by a process that has died.
-	landing []landing
+	// ack is what the pod's Lease holds.
+	ack *ledger.Ack
+	// pending are writes that were sent and may still land.
+	pending []pendingWrite
+	// lockSeen is the renewal of its shard's lock that the operator saw last, at lockSeenAt.
+	lockSeen, lockSeenAt time.Time
 	// checked is cleared whenever the pod may have come to write more.
 	checked bool
 }
 
-type landing struct {
+type pendingWrite struct {
 	objects uint64
 	shard   string
 	until   time.Time
+	// answer tells the proxy that the write has ended. It is nil if the proxy will never know.
+	answer *state.Write
+}
+
+// simLease is a shard's lock.
+type simLease struct {
+	holder  *simPod
+	renewed time.Time
 }
 
 func (p *simPod) alive() bool { return !p.gone && p.DeletionTime.IsZero() }
 
-func (p *simPod) sharded() bool { return p.entry.Config != "" }
+func (p *simPod) sharded() bool { return p.shard != "" }
 
 func (p *simPod) working(w *world) bool {
-	return p.Running && !p.dead && (!p.leadingSince.IsZero() || w.lockless() && (!p.sharded() || len(p.entry.Grant) > 0))
+	switch {
+	case !p.Running || p.dead:
+		return false
+	case p.sharded():
+		return p.proxy.Leading()
+	}
+	return w.lockless() || w.holder == p.UID
 }
 
 func (w *world) lockless() bool { return w.workloads[0].lockless }
@@ -64,15 +99,14 @@ func (p *simPod) forgotten(w *world) bool {
 }
 
 // reach is what a pod could be writing now. It ignores whether a sharded pod leads, which makes the judge stricter.
-func (p *simPod) reach(w *world) []landing {
-	reach := slices.DeleteFunc(p.landing, func(l landing) bool { return !w.now.Before(l.until) })
-	p.landing = reach
+func (p *simPod) reach(w *world) []pendingWrite {
+	reach := model.Filter(p.pending, func(write pendingWrite) bool { return w.now.Before(write.until) })
 	switch {
 	case p.dead:
 	case p.sharded() && (p.tokenDies.IsZero() || w.now.Before(p.tokenDies.Add(ledger.WriteTimeout))):
-		return append(reach, landing{objects: p.writes, shard: p.entry.Shard})
+		return append(reach, pendingWrite{objects: p.writes, shard: p.shard})
 	case !p.sharded() && !p.gone && p.working(w):
-		return append(reach, landing{objects: allObjects, shard: "unsharded"})
+		return append(reach, pendingWrite{objects: allObjects, shard: "unsharded"})
 	}
 	return reach
 }
@@ -100,7 +134,7 @@ func (p *simPod) terminate(w *world, why string) {
 	if p.alive() {
 		p.DeletionTime = w.now.Add(30 * time.Second)
 		p.tokenDies = p.DeletionTime.Add(70 * time.Second)
-		w.note("%s (%s, shard %q) is deleted: %s", p.Name, p.Revision, p.entry.Shard, why)
+		w.note("%s (%s, shard %q) is deleted: %s", p.Name, p.Revision, p.shard, why)
 	}
 }
 
@@ -112,156 +146,192 @@ func (p *simPod) vanish(w *world) {
 	p.gone, w.dirty = true, true
 }
 
-func (p *simPod) kill(w *world) {
-	if p.sharded() && !p.dead {
-		p.landing = append(p.landing, landing{p.writes, p.entry.Shard, w.now.Add(ledger.WriteTimeout)})
+// killProxy leaves all that the pod could write in doubt.
+func (p *simPod) killProxy(w *world) {
+	for i := range p.pending {
+		p.pending[i].answer = nil
 	}
+	if p.sharded() && !p.dead {
+		p.pending = append(p.pending, pendingWrite{objects: p.writes, shard: p.shard, until: w.now.Add(ledger.WriteTimeout)})
+	}
+	p.proxy, p.applied, p.epoch, p.writes, p.granted = state.New(func() time.Time { return w.now }), nil, 0, 0, false
+	if p.ack != nil {
+		p.proxy.Resume(*p.ack)
+	}
+}
+
+func (p *simPod) kill(w *world) {
+	p.killProxy(w)
 	p.dead = true
 	p.vanish(w)
 }
 
-func (p *simPod) obey(w *world, state PodState) {
-	p.gate = state.GateOpen
-	if state.DeletionCost != nil {
-		p.cost = *state.DeletionCost
+func (p *simPod) obey(w *world, wanted model.PodState) {
+	if wanted.DeletionCost != nil && p.DeletionCost != *wanted.DeletionCost {
+		p.DeletionCost, w.dirty = *wanted.DeletionCost, true
 	}
-	if state.Evict {
-		p.terminate(w, "by the manager")
+	if p.GateOpen != wanted.GateOpen {
+		p.GateOpen, p.Ready, w.dirty = wanted.GateOpen, wanted.GateOpen && p.ContainersReady, true
 	}
+	if wanted.Removal == model.Keep || !p.alive() || wanted.Removal == model.Evict && w.ready() <= w.minReady && p.Ready {
+		return
+	}
+	w.removed++
+	p.terminate(w, "by the manager")
 }
 
 func (p *simPod) step(w *world) {
 	frozen := w.now.Before(p.pausedUntil)
-	if p.dead || frozen || p.gone {
-		p.lapse(w)
+	if (p.dead || frozen || p.gone) && w.holder == p.UID && w.rand.IntN(10) == 0 {
+		w.setHolder("") // it expires, sooner or later
 	}
-	switch {
-	case p.dead:
-	case frozen || !w.acts():
-	case !p.alive():
+	if p.dead || frozen || !w.acts() {
+		return
+	}
+	p.pending = slices.DeleteFunc(p.pending, func(write pendingWrite) bool {
+		ended := !w.now.Before(write.until)
+		if ended && write.answer != nil {
+			write.answer.End(false)
+		}
+		return ended
+	})
+	if !p.alive() {
 		p.shutDown(w)
-	default:
-		if p.Meshed {
-			p.sync(w)
-		}
-		p.operate(w)
+		return
 	}
-}
-
-// lapse lets the lock of a pod that is not renewing it expire, sooner or later.
-func (p *simPod) lapse(w *world) {
-	if w.rand.IntN(10) == 0 {
-		if w.leaders[p.entry.Shard] == p {
-			w.leaders[p.entry.Shard] = nil
-		}
-		if w.holder == p.UID {
-			w.setHolder("")
-		}
+	if p.Meshed {
+		p.followLedger(w)
 	}
+	p.operate(w)
 }
 
 func (p *simPod) shutDown(w *world) {
-	if len(p.reach(w)) > 1 {
-		return // draining
+	p.proxy.Close()
+	if slices.ContainsFunc(p.pending, func(write pendingWrite) bool { return write.answer != nil }) {
+		return
 	}
-	if p.ack != nil && !p.gone {
-		p.ack.Stopped, p.ack.LeadingSince = true, time.Time{}
+	if w.leases[p.shard].holder == p {
+		p.proxy.Election(p.proxy.Snapshot()).Resigns()
+		delete(w.leases, p.shard)
 	}
-	if w.leaders[p.entry.Shard] == p {
-		w.leaders[p.entry.Shard] = nil
+	if ack := p.proxy.Report().Ack; p.ack != nil && !p.gone {
+		ack.Stopped = !ack.Draining
+		p.ack = &ack
 	}
 	p.dead = true
 	p.vanish(w)
 }
 
-// sync is the proxy: it applies its entry, drains, and acknowledges.
-func (p *simPod) sync(w *world) {
-	if w.parsed != nil {
-		if entry := w.parsed.Pods[p.UID]; entry != nil && entry.Epoch > p.entry.Epoch {
-			p.apply(w, entry)
+// followLedger is the proxy's control loop.
+func (p *simPod) followLedger(w *world) {
+	if w.parsed != nil && w.parsed != p.applied {
+		if entry := w.parsed.Pods[p.UID]; entry == nil || entry.Epoch != p.epoch {
+			p.apply(w)
 		}
+		p.applied = w.parsed
 	}
-	if p.entry.Epoch == 0 {
+	if p.epoch == 0 {
 		return
 	}
-	p.reach(w)
-	ack := ledger.Ack{Epoch: p.entry.Epoch, Draining: len(p.landing) > 0, LeadingSince: p.leadingSince}
-	if !p.entry.Wait {
-		ack.Config, ack.Unsharded = p.entry.Config, !p.sharded()
-	}
+	report := p.proxy.Report()
 	if p.Revision == "trip" && p.working(w) {
-		ack.Traffic.Tripped = []string{"guard/deletes"}
+		report.Ack.Traffic.Tripped = []string{"guard/deletes"}
 	}
-	if p.ack == nil || p.ack.Epoch != ack.Epoch || p.ack.Draining != ack.Draining || p.ack.LeadingSince != ack.LeadingSince || len(p.ack.Traffic.Tripped) != len(ack.Traffic.Tripped) {
-		p.ack, w.dirty = &ack, true
+	if p.Revision == "released" {
+		report.Ack.Features = nil
 	}
+	if p.ack == nil || !reflect.DeepEqual(p.ack, &report.Ack) {
+		p.ack, w.dirty = &report.Ack, true
+	}
+	p.started = p.started || report.Servable
 }
 
-func (p *simPod) apply(w *world, entry *ledger.Pod) {
-	reads, writes := p.reads, uint64(0)
-	if access := w.parsed.Access(entry); access != nil {
-		reads = 0
-		for i, object := range simObjects {
-			if access.View.Reads(&access.View.Layout.Resources[0], ownership.Object{Namespace: object[0], Name: object[1]}) {
-				reads |= 1 << i
-			}
-			if access.MayWrite(access.View.Layout.Resources[0].GroupResource(), ownership.Object{Namespace: object[0], Name: object[1]}) {
-				writes |= 1 << i
-			}
+func (p *simPod) apply(w *world) {
+	p.sendSlowWrites(w)
+	p.proxy.Apply(w.parsed, p.UID)
+	p.epoch = p.proxy.Report().Ack.Epoch
+	if entry := w.parsed.Pods[p.UID]; p.started && entry != nil && entry.Epoch == p.epoch {
+		w.check(!entry.Wait && p.sharded() == (entry.Config != ""), "%s changed between waiting, sharded and unsharded", p.Name)
+	}
+	access := p.proxy.Snapshot().Access
+	if access == nil {
+		return
+	}
+	var reads, writes uint64
+	for i, object := range simObjects {
+		if access.View.Reads(access.View.Layout.Resource(widgets), object) {
+			reads |= 1 << i
+		}
+		if access.MayWrite(widgets, object) {
+			writes |= 1 << i
 		}
 	}
-	if started := p.entry.Epoch != 0 && !p.entry.Wait; started {
-		w.check(!entry.Wait && p.sharded() == (entry.Config != ""), "%s changed between waiting, sharded and unsharded", p.Name)
-		w.check(reads == p.reads || p.workload.everLive, "the view of %s changed under the Restart policy", p.Name)
+	w.check(!p.started || reads == p.reads || p.workload.everLive, "the view of %s changed under the Restart policy", p.Name)
+	if access.View.Shard != p.shard || writes != p.writes {
+		w.note("%s (%s): shard %q, writes %x", p.Name, p.Revision, access.View.Shard, writes)
 	}
-	if lost := p.writes &^ writes; lost != 0 && !w.acts() {
-		p.landing = append(p.landing, landing{lost, p.entry.Shard, w.now.Add(time.Duration(w.rand.IntN(35)) * time.Second)})
+	p.shard, p.granted, p.reads, p.writes, p.checked = access.View.Shard, access.Granted(), reads, writes, false
+}
+
+// sendSlowWrites has the operator write just before the rules change. Some of the writes are never answered.
+func (p *simPod) sendSlowWrites(w *world) {
+	if !p.granted || w.acts() {
+		return
 	}
-	if entry.Shard != p.entry.Shard && w.leaders[p.entry.Shard] == p {
-		w.leaders[p.entry.Shard] = nil
+	for range 8 {
+		i := w.rand.IntN(len(simObjects))
+		write, verdict := p.proxy.BeginWrite(state.Target{Resource: widgets, Object: simObjects[i]})
+		if verdict != state.Allowed {
+			continue
+		}
+		pending := pendingWrite{objects: 1 << i, shard: p.shard, until: w.now.Add(time.Duration(w.rand.IntN(35)) * time.Second), answer: write}
+		if w.rand.IntN(30) == 0 {
+			write.End(true)
+			pending.answer = nil
+		}
+		p.pending = append(p.pending, pending)
 	}
-	if entry.Shard != p.entry.Shard || !slices.Equal(entry.Grant, p.entry.Grant) {
-		w.note("%s (%s): shard %q, grant %v", p.Name, p.Revision, entry.Shard, entry.Grant)
-	}
-	p.entry, p.reads, p.writes, p.checked = *entry, reads, writes, false
 }
 
 // operate is the kubelet and the operator.
 func (p *simPod) operate(w *world) {
 	before := [3]bool{p.Running, p.ContainersReady, p.Ready}
-	started := !p.Meshed || p.ack != nil && !p.entry.Wait
-	p.ContainersReady, p.Running = p.Running, started && p.Revision != "crash"
-	p.Ready = p.ContainersReady && (p.gate || !p.Meshed)
-	if started && p.Revision == "crash" && w.now.Sub(p.RestartedAt) > 10*time.Second {
-		p.RestartedAt, w.dirty = w.now, true
+	started, crashing := !p.Meshed || p.started, p.crashing || p.Revision == "crash"
+	p.ContainersReady, p.Running = p.Running, started && !crashing
+	p.Ready = p.ContainersReady && (p.GateOpen || !p.Meshed)
+	if started && crashing && w.now.Sub(p.RestartedAt) > 10*time.Second {
+		p.ExitsOften, p.RestartedAt, w.dirty = !p.RestartedAt.IsZero(), w.now, true
 	}
 	if before != [3]bool{p.Running, p.ContainersReady, p.Ready} {
 		w.dirty, p.checked = true, false
 	}
-	if !p.Running || w.lockless() || p.Revision == "mute" {
-		return
+	switch {
+	case !p.Running || w.lockless() || p.Revision == "mute":
+	case p.sharded():
+		p.elect(w)
+	case w.holder == "":
+		w.setHolder(p.UID)
+		p.checked = false
 	}
-	var leads bool
-	if p.sharded() {
-		if w.leaders[p.entry.Shard] == nil && len(p.entry.Grant) > 0 {
-			w.leaders[p.entry.Shard] = p
-			w.changes[p.entry.Shard]++
-			w.note("%s leads shard %q", p.Name, p.entry.Shard)
-		}
-		if len(p.entry.Grant) == 0 {
-			p.lapse(w)
-		}
-		leads = w.leaders[p.entry.Shard] == p
-	} else {
-		if w.holder == "" {
-			w.setHolder(p.UID)
-		}
-		leads = w.holder == p.UID
+}
+
+// elect is client-go's election: another's lock is taken once this pod has seen it unchanged for its duration.
+func (p *simPod) elect(w *world) {
+	lease, attempt := w.leases[p.shard], p.proxy.Election(p.proxy.Snapshot())
+	if lease.renewed != p.lockSeen {
+		p.lockSeen, p.lockSeenAt = lease.renewed, w.now
 	}
-	if !leads {
-		p.leadingSince = time.Time{}
-	} else if p.leadingSince.IsZero() {
-		p.leadingSince, p.checked = w.now, false
+	free := lease.holder == nil || w.now.Sub(p.lockSeenAt) > leaseDuration
+	switch {
+	case p.granted && (free || lease.holder == p):
+		if lease.holder != p {
+			w.changes[p.shard]++
+			w.note("%s leads shard %q", p.Name, p.shard)
+		}
+		w.leases[p.shard] = simLease{p, w.now}
+		attempt.Won(p.UID, leaseDuration)
+	case lease.holder != p:
+		attempt.Saw("another")
 	}
 }
 

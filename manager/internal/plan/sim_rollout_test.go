@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
 )
 
 func paced(stateful bool, shards ...string) func(*world) {
@@ -31,7 +32,7 @@ func (w *world) reaches(phase v1alpha1.RolloutPhase) {
 }
 
 func (w *world) outside(shard string) string {
-	return names(filter(w.live(), func(p *simPod) bool { return p.entry.Shard != shard && p.entry.Shard != "" }))
+	return names(model.Filter(w.live(), func(p *simPod) bool { return p.shard != shard && p.shard != "" }))
 }
 
 func eachWorkload(t *testing.T, test func(t *testing.T, stateful bool, replicas int)) {
@@ -80,7 +81,7 @@ func TestBadRevisionHaltsAtTheFirstShard(t *testing.T) {
 					w.reaches(v1alpha1.RolloutHalted)
 					require.Contains(t, w.config.Status.Rollout.Message, reason)
 					w.run(120)
-					require.Len(t, filter(w.events, func(e Event) bool { return e.Reason == "RolloutHalted" }), 1)
+					require.Len(t, model.Filter(w.events, func(e model.Event) bool { return e.Reason == "RolloutHalted" }), 1)
 
 					w.workloads[0].push(w, cure)
 					w.until("the canary is cured", func() bool { return w.revisions()["canary"] == cure && w.served() })
@@ -101,7 +102,7 @@ func TestPausingAndResumingRetriesAHaltedRollout(t *testing.T) {
 	w.until("a new pod runs", func() bool {
 		return slices.ContainsFunc(w.live(), func(p *simPod) bool { return p.Revision == "v2" && p.Running })
 	})
-	for _, p := range filter(w.live(), func(p *simPod) bool { return p.Revision == "v2" && p.Running }) {
+	for _, p := range model.Filter(w.live(), func(p *simPod) bool { return p.Revision == "v2" && p.Running }) {
 		p.RestartedAt, w.dirty = w.now, true
 	}
 	w.reaches(v1alpha1.RolloutHalted)
@@ -116,7 +117,7 @@ func TestPausingAndResumingRetriesAHaltedRollout(t *testing.T) {
 // all of them when they are listed.
 func TestSimulatedRollouts(t *testing.T) {
 	t.Parallel()
-	for _, seed := range seeds(*schedules/4, 3149) {
+	for _, seed := range seeds(*schedules / 4) {
 		w := newWorld(t, seed)
 		d := w.deploy("op", "v1", 3+w.rand.IntN(5))
 		w.config = newConfig(2)
@@ -135,10 +136,10 @@ func TestSimulatedRollouts(t *testing.T) {
 					watch()
 				}
 				switch roll := w.rand.IntN(6); {
-				case roll < 4:
+				case roll < 3:
 					w.mishap()
-				case roll == 4:
-					d.scale(w, 4+w.rand.IntN(6))
+				case roll < 5:
+					d.scale(w, w.rand.IntN(10))
 				default:
 					shards := 1 + w.rand.Int32N(3)
 					w.edit(fmt.Sprint(shards, " shards"), func(s *v1alpha1.ShardingConfigSpec) { s.Root.Shards = shards })
@@ -147,19 +148,75 @@ func TestSimulatedRollouts(t *testing.T) {
 		}
 		disturb(func() {
 			for _, p := range w.live() {
-				w.check(p.Revision == "v1" || p.entry.Shard == "" || p.entry.Shard == "canary", "%s runs the new revision in held shard %q", p.Name, p.entry.Shard)
+				w.check(p.Revision == "v1" || p.shard == "" || p.shard == "canary", "%s runs the new revision in held shard %q", p.Name, p.shard)
 			}
 		})
+		d.scale(w, max(d.replicas, 4))
+		w.until("every shard is served, the held ones by the old revision", func() bool {
+			w.retryIfHalted()
+			revisions := w.revisions()
+			canary := revisions["canary"]
+			delete(revisions, "canary")
+			return w.served() && canary == "v2" && slices.Equal(slices.Compact(slices.Collect(maps.Values(revisions))), []string{"v1"})
+		})
+		final := pick(w, "v1", "v2")
+		d.push(w, final)
 		w.edit("all shards", func(s *v1alpha1.ShardingConfigSpec) { s.Rollout.Shards = []string{"*"} })
 		disturb(func() {})
 		d.scale(w, max(d.replicas, 4))
-		w.until("every shard is served by the new revision", func() bool {
-			// A new pod that pauses for long enough rightly halts the rollout; a person retries it.
-			if status := w.config.Status; status.ObservedGeneration == w.config.Generation && (status.Rollout.Phase == v1alpha1.RolloutHalted || w.config.Spec.Rollout.Paused) {
-				w.edit("toggle paused", func(s *v1alpha1.ShardingConfigSpec) { s.Rollout.Paused = !s.Rollout.Paused })
-			}
+		w.until("every shard is served by the last revision", func() bool {
+			w.retryIfHalted()
 			return w.served() && w.config.Status.Rollout.Phase == v1alpha1.RolloutComplete &&
-				slices.Equal(slices.Compact(slices.Collect(maps.Values(w.revisions()))), []string{"v2"})
+				slices.Equal(slices.Compact(slices.Collect(maps.Values(w.revisions()))), []string{final})
 		})
 	}
+}
+
+// retryIfHalted does what a person would: a new pod that pauses for long enough rightly halts a rollout.
+func (w *world) retryIfHalted() {
+	status, rollout := w.config.Status, w.config.Spec.Rollout
+	if status.ObservedGeneration == w.config.Generation && (status.Rollout.Phase == v1alpha1.RolloutHalted || rollout.Paused) {
+		w.edit("toggle paused", func(s *v1alpha1.ShardingConfigSpec) { s.Rollout.Paused = !s.Rollout.Paused })
+	}
+}
+
+func TestHeldRolloutSurvivesScaling(t *testing.T) {
+	for _, detour := range []int{6, 1, 0} {
+		t.Run(fmt.Sprint("by way of ", detour), func(t *testing.T) {
+			eachWorkload(t, func(t *testing.T, stateful bool, replicas int) {
+				w := calm(t, 2, replicas, paced(stateful, "canary"))
+				d := w.workloads[0]
+				d.push(w, "v2")
+				w.reaches(v1alpha1.RolloutHeld)
+				for _, size := range []int{detour, replicas} {
+					d.scale(w, size)
+					w.run(90)
+				}
+				require.True(t, w.served(), w.story())
+				require.Equal(t, map[string]string{"canary": "v2", "0": "v1", "1": "v1"}, w.revisions(), w.story())
+				require.Equal(t, v1alpha1.RolloutHeld, w.config.Status.Rollout.Phase)
+
+				held := w.outside("canary")
+				d.push(w, "v1")
+				w.reaches(v1alpha1.RolloutComplete)
+				require.Equal(t, held, w.outside("canary"), "an undo must leave the held shards' pods alone\n%s", w.story())
+				w.run(60)
+				require.True(t, w.served())
+				require.Len(t, w.live(), replicas)
+			})
+		})
+	}
+}
+
+func TestHoldEndsWhenNoOldReplicaSetIsLeft(t *testing.T) {
+	w := calm(t, 2, 3, paced(false, "canary"))
+	d := w.workloads[0]
+	d.push(w, "v2")
+	w.reaches(v1alpha1.RolloutHeld)
+	d.scale(w, 0)
+	w.run(10)
+	d.sets = d.sets[1:]
+	d.scale(w, 3)
+	w.until("it is served", w.served)
+	require.True(t, slices.ContainsFunc(w.events, func(e model.Event) bool { return e.Reason == "HoldEnded" && e.Warning }))
 }

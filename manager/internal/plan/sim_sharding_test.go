@@ -12,6 +12,8 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
+	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
+	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
 )
 
 var (
@@ -36,7 +38,7 @@ func (w *world) mishap() {
 		return
 	}
 	p, long := pick(w, pods...), time.Duration(w.rand.IntN(150))*time.Second
-	switch w.rand.IntN(6) {
+	switch w.rand.IntN(7) {
 	case 0:
 		p.terminate(w, "by a person")
 	case 1:
@@ -57,6 +59,11 @@ func (w *world) mishap() {
 	case 5:
 		w.note("a manager pauses between planning and applying")
 		w.stale = append(w.stale, w.prepare())
+	case 6:
+		if p.sharded() {
+			w.note("the proxy of %s restarts", p.Name)
+			p.killProxy(w)
+		}
 	}
 }
 
@@ -76,7 +83,7 @@ func (w *world) reshape() {
 	case 4:
 		spec.Resources[0].ShardBy = pick(w, v1alpha1.ShardByName, v1alpha1.ShardByNamespace)
 	case 5:
-		spec.LabelPolicy = pick(w, v1alpha1.LabelsNone, v1alpha1.LabelsManaged)
+		w.service, w.minReady = pick(w, false, true), pick(w, 0, 1, 2)
 	case 6:
 		if w.workloads[0].everLive {
 			spec.HandoverPolicy = pick(w, v1alpha1.HandoverLive, v1alpha1.HandoverRestart)
@@ -130,12 +137,15 @@ func turmoil(t testing.TB, seed uint64) (*world, func()) {
 // Whatever happens, two shards never hold one object; and once things calm down, every object is served.
 func TestSimulatedSharding(t *testing.T) {
 	t.Parallel()
-	for _, seed := range seeds(*schedules, 3826) {
+	for _, seed := range seeds(*schedules) {
 		w, disturb := turmoil(t, seed)
 		for range 6 {
 			w.run(w.rand.IntN(12))
 			disturb()
 		}
+		// A budget may rightly block for ever, until a person loosens it.
+		w.run(w.minReady * 10)
+		w.minReady, w.dirty = 0, true
 		if w.config != nil && w.config.DeletionTimestamp != nil {
 			w.until("the config goes", func() bool { return w.config == nil })
 		}
@@ -152,7 +162,7 @@ func TestSimulatedSharding(t *testing.T) {
 			})
 			d.push(w, "v1")
 		}
-		d.scale(w, max(d.replicas, len(layoutFor(w.snapshot().Configs[0], nil).Shards)))
+		d.scale(w, max(d.replicas, len(shardspec.Layout(w.config, nil).Shards)))
 		w.until("every object is served, by evenly spread pods", func() bool {
 			sizes := []int{}
 			for _, shard := range w.config.Status.Shards {
@@ -168,7 +178,7 @@ func TestSimulationCatchesAPlannerThatDoesNotWait(t *testing.T) {
 	caught := 0
 	for seed := range uint64(100) {
 		w, disturb := turmoil(t, seed)
-		w.sabotage = func(p *Plan) {
+		w.sabotage = func(p *model.Plan) {
 			for _, entry := range p.Ledger.Pods {
 				entry.Held = nil
 			}
@@ -216,13 +226,13 @@ func TestRestartReplacesOnlyAffectedPods(t *testing.T) {
 	w := calm(t, 3, 8, func(w *world) { w.config.Spec.Root.Canary = &v1alpha1.Canary{} })
 	layout := w.parsed.Layouts[w.parsed.Configs["op"].Layout]
 	owner := layout.Owner(&layout.Resources[0], ownership.Object{Namespace: "team-0"}).Shard
-	unaffected := func(p *simPod) bool { return p.entry.Shard != owner && p.entry.Shard != "canary" }
-	before := names(filter(w.live(), unaffected))
+	unaffected := func(p *simPod) bool { return p.shard != owner && p.shard != "canary" }
+	before := names(model.Filter(w.live(), unaffected))
 
 	w.edit("a canary namespace", func(s *v1alpha1.ShardingConfigSpec) { s.Root.Canary.Namespaces = []v1alpha1.NamespacePattern{"team-0"} })
 	w.until("it is served", w.served)
 	w.run(20)
-	require.Equal(t, before, names(filter(w.live(), unaffected)))
+	require.Equal(t, before, names(model.Filter(w.live(), unaffected)))
 	require.Equal(t, map[string]int{owner: 1, "canary": 1}, w.changes)
 }
 

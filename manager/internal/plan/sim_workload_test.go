@@ -4,8 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
+
+	"ctrlmesh.dev/ctrlmesh/internal/state"
+	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
 )
 
 // simWorkload behaves as Kubernetes' controllers do: a StatefulSet with OnDelete, or a Deployment with a surge of 25%
@@ -26,6 +30,8 @@ type simWorkload struct {
 type simSet struct {
 	revision            string
 	replicas, available int
+	// desired and most are the Deployment's replicas, without and with its surge, when the set was last resized.
+	desired, most int
 }
 
 func (w *world) deploy(name, revision string, replicas int) *simWorkload {
@@ -52,31 +58,63 @@ func (d *simWorkload) push(w *world, revision string) {
 
 func (d *simWorkload) surge() int { return (d.replicas + 3) / 4 }
 
-// scale spreads a change of replicas over the ReplicaSets in proportion.
 func (d *simWorkload) scale(w *world, replicas int) {
 	w.note("scale %s to %d", d.name, replicas)
-	before := d.replicas + d.surge()
 	d.replicas = replicas
-	active := filter(d.sets, func(s *simSet) bool { return s.replicas > 0 })
-	if len(active) == 1 {
-		active[0].replicas = replicas
-	} else if len(active) > 1 {
-		slices.SortStableFunc(active, func(a, b *simSet) int { return b.replicas - a.replicas })
-		left := d.replicas + d.surge()
-		for _, set := range active {
-			set.replicas = (set.replicas*(d.replicas+d.surge()) + before/2) / before
-			left -= set.replicas
-		}
-		active[0].replicas = max(0, active[0].replicas+left)
-	}
 }
 
-func (d *simWorkload) describe() *Workload {
-	described := &Workload{Stateful: d.stateful, Replicas: d.replicas, Revision: d.revision, Labels: d.labels, Meshed: d.revision != "plain"}
+func (d *simWorkload) set(revision string) *simSet {
+	return d.sets[slices.IndexFunc(d.sets, func(s *simSet) bool { return s.revision == revision })]
+}
+
+func (d *simWorkload) resize(w *world, set *simSet, replicas int) {
+	set.replicas, set.desired, set.most, w.dirty = replicas, d.replicas, d.replicas+d.surge(), true
+}
+
+// spread shares a change of replicas among the active ReplicaSets, in proportion.
+func (d *simWorkload) spread(w *world, active []*simSet) {
+	newest := d.set(d.revision)
+	switch {
+	case len(active) == 1:
+		d.resize(w, active[0], d.replicas)
+		return
+	case newest.replicas == d.replicas && newest.desired == d.replicas && newest.available == d.replicas:
+		for _, set := range model.Filter(active, func(s *simSet) bool { return s != newest }) {
+			d.resize(w, set, 0)
+		}
+		return
+	}
+	left := d.replicas + d.surge()
+	for _, set := range active {
+		left -= set.replicas
+	}
+	if left > 0 {
+		slices.Reverse(active) // of two as large, the newer grows first and the older shrinks first
+	}
+	slices.SortStableFunc(active, func(a, b *simSet) int { return b.replicas - a.replicas })
+	growing := left > 0
+	for _, set := range active {
+		change := (2*set.replicas*(d.replicas+d.surge())+set.most)/(2*set.most) - set.replicas
+		if growing {
+			change = min(change, left)
+		} else {
+			change = max(change, left)
+		}
+		left -= change
+		d.resize(w, set, set.replicas+change)
+	}
+	active[0].replicas = max(0, active[0].replicas+left)
+}
+
+func (d *simWorkload) describe() *model.Workload {
+	described := &model.Workload{
+		Stateful: d.stateful, Replicas: d.replicas, Revision: d.revision, Labels: d.labels, Meshed: d.revision != "plain", OldSets: map[string]model.ReplicaSet{},
+	}
 	for _, set := range d.sets {
-		if set.revision != d.revision && !d.stateful {
-			described.OldReplicas += set.replicas
-			described.OldAvailable += set.available
+		if counts := (model.ReplicaSet{Replicas: set.replicas, Available: set.available}); set.revision == d.revision {
+			described.NewSet = counts
+		} else if !d.stateful {
+			described.OldSets[set.revision] = counts
 		}
 	}
 	return described
@@ -85,7 +123,7 @@ func (d *simWorkload) describe() *Workload {
 func (d *simWorkload) create(w *world, name, revision string) {
 	w.serial++
 	uid := fmt.Sprintf("%s-%03d", d.name, w.serial)
-	w.pods = append(w.pods, &simPod{workload: d, Pod: Pod{
+	w.pods = append(w.pods, &simPod{workload: d, proxy: state.New(func() time.Time { return w.now }), PodInfo: model.PodInfo{
 		UID: uid, Name: cmp.Or(name, uid), Labels: d.labels, Created: w.now, Meshed: revision != "plain",
 		Workload: d.key(), Revision: revision, Replaceable: true,
 	}})
@@ -124,9 +162,9 @@ func (d *simWorkload) stepStateful(w *world) {
 }
 
 func (d *simWorkload) stepSet(w *world, set *simSet) {
-	pods := filter(w.pods, func(p *simPod) bool { return p.workload == d && p.Revision == set.revision && p.alive() })
+	pods := model.Filter(w.pods, func(p *simPod) bool { return p.workload == d && p.Revision == set.revision && p.alive() })
 	slices.SortStableFunc(pods, func(a, b *simPod) int {
-		return cmp.Or(first(!a.Running, !b.Running), first(!a.Ready, !b.Ready), a.cost-b.cost, b.Created.Compare(a.Created))
+		return cmp.Or(model.TrueFirst(!a.Running, !b.Running), model.TrueFirst(!a.Ready, !b.Ready), a.DeletionCost-b.DeletionCost, b.Created.Compare(a.Created))
 	})
 	for range set.replicas - len(pods) {
 		d.create(w, "", set.revision)
@@ -134,12 +172,17 @@ func (d *simWorkload) stepSet(w *world, set *simSet) {
 	for _, p := range pods[:max(0, len(pods)-set.replicas)] {
 		p.terminate(w, "by its ReplicaSet")
 	}
-	if available := len(filter(pods, func(p *simPod) bool { return p.Ready && p.alive() })); available != set.available {
+	if available := len(model.Filter(pods, func(p *simPod) bool { return p.Ready && p.alive() })); available != set.available {
 		set.available, w.dirty = available, true
 	}
 }
 
 func (d *simWorkload) stepDeployment(w *world) {
+	active := model.Filter(d.sets, func(s *simSet) bool { return s.replicas > 0 })
+	if slices.ContainsFunc(active, func(s *simSet) bool { return s.desired != d.replicas }) {
+		d.spread(w, active)
+		return
+	}
 	var newest *simSet
 	total, available := 0, 0
 	for _, set := range d.sets {
@@ -149,13 +192,14 @@ func (d *simWorkload) stepDeployment(w *world) {
 		}
 	}
 	if wanted := min(d.replicas, newest.replicas+max(0, d.replicas+d.surge()-total)); wanted != newest.replicas {
-		newest.replicas, w.dirty = wanted, true
+		d.resize(w, newest, wanted)
 		return
 	}
 	shrink := func(budget int, most func(*simSet) int) {
 		for _, set := range d.sets {
 			if by := min(budget, most(set)); set != newest && by > 0 {
-				set.replicas, budget, w.dirty = set.replicas-by, budget-by, true
+				d.resize(w, set, set.replicas-by)
+				budget -= by
 			}
 		}
 	}

@@ -37,7 +37,7 @@ func (r *reconciler) store(ctx context.Context, seen *observation, stored *ledge
 		return wrap(r.client.Create(ctx, seen.configMap), "create ConfigMap %s", ledger.ConfigMapName)
 	}
 	if configMap.Data[ledger.ConfigMapKey] == data && configMap.Labels[podspec.ManagedLabel] == managedRules {
-		return nil
+		return r.confirmLedger(ctx, seen)
 	}
 	metav1.SetMetaDataLabel(&configMap.ObjectMeta, podspec.ManagedLabel, managedRules)
 	configMap.Data = map[string]string{ledger.ConfigMapKey: data}
@@ -46,7 +46,11 @@ func (r *reconciler) store(ctx context.Context, seen *observation, stored *ledge
 
 // removeLedger takes the acknowledgements first: found without a ledger, they would be taken for pods that still write.
 func (r *reconciler) removeLedger(ctx context.Context, seen *observation) error {
+	if err := r.confirmLedger(ctx, seen); err != nil {
+		return err
+	}
 	rulesBytes.DeleteLabelValues(seen.Namespace)
+	r.ledgerVersions.Delete(seen.Namespace)
 	for i := range seen.acks {
 		if err := r.remove(ctx, &seen.acks[i]); err != nil {
 			return err
@@ -63,8 +67,7 @@ func (r *reconciler) removeLedger(ctx context.Context, seen *observation) error 
 	return nil
 }
 
-// confirmLedger fails if another manager has written the ledger since it was read or stored. A plan that changed
-// nothing has had no compare-and-swap to find that out.
+// confirmLedger is the compare-and-swap of a plan that has nothing to write: it fails if the ledger has changed since it was read.
 func (r *reconciler) confirmLedger(ctx context.Context, seen *observation) error {
 	var now corev1.ConfigMap
 	if err := r.api.Get(ctx, client.ObjectKey{Namespace: seen.Namespace, Name: ledger.ConfigMapName}, &now); client.IgnoreNotFound(err) != nil {

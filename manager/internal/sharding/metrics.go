@@ -1,13 +1,15 @@
 package sharding
 
 import (
+	"slices"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
-	"ctrlmesh.dev/ctrlmesh/manager/internal/plan"
+	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
 )
 
 // The label is not called namespace, which Prometheus sets to that of the manager's own pod.
@@ -15,22 +17,27 @@ const namespaceLabel = "config_namespace"
 
 var (
 	configReady   = gauge("ctrlmesh_manager_config_ready", "Whether a ShardingConfig is Ready.", "config")
+	configWorking = gauge("ctrlmesh_manager_config_working", "0 while a ShardingConfig's Working condition is false.", "config")
 	rolloutHalted = gauge("ctrlmesh_manager_rollout_halted", "Whether a ShardingConfig's rollout has halted.", "config")
 	shardPods     = gauge("ctrlmesh_manager_shard_pods", "Pods that a shard has.", "config", "shard")
 	shardLed      = gauge("ctrlmesh_manager_shard_has_leader", "Whether a shard has a leader.", "config", "shard")
-	rulesBytes    = gauge("ctrlmesh_manager_rules_bytes", "Size of a namespace's rules, which may reach 1,024,000 bytes.")
+	rulesBytes    = gauge("ctrlmesh_manager_rules_bytes", "Size of a namespace's ledger, which may reach 1,024,000 bytes.")
 )
 
 func gauge(name, help string, labels ...string) *prometheus.GaugeVec {
 	return promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, append([]string{namespaceLabel}, labels...))
 }
 
-func exportMetrics(namespace string, next *plan.Plan) {
-	for _, vector := range []*prometheus.GaugeVec{configReady, rolloutHalted, shardPods, shardLed} {
+func exportMetrics(namespace string, next *model.Plan) {
+	for _, vector := range []*prometheus.GaugeVec{configReady, configWorking, rolloutHalted, shardPods, shardLed} {
 		vector.DeletePartialMatch(prometheus.Labels{namespaceLabel: namespace})
 	}
 	for name, status := range next.Statuses {
+		if slices.Contains(next.Finalized, name) {
+			continue
+		}
 		configReady.WithLabelValues(namespace, name).Set(oneIf(meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionReady)))
+		configWorking.WithLabelValues(namespace, name).Set(oneIf(!meta.IsStatusConditionFalse(status.Conditions, v1alpha1.ConditionWorking)))
 		rolloutHalted.WithLabelValues(namespace, name).Set(oneIf(status.Rollout != nil && status.Rollout.Phase == v1alpha1.RolloutHalted))
 		for _, shard := range status.Shards {
 			shardPods.WithLabelValues(namespace, name, shard.Name).Set(float64(len(shard.Pods)))

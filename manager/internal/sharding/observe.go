@@ -5,43 +5,56 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
+	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/selection"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
 	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
-	"ctrlmesh.dev/ctrlmesh/manager/internal/plan"
+	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
+	"ctrlmesh.dev/ctrlmesh/manager/internal/backfill"
+	"ctrlmesh.dev/ctrlmesh/manager/internal/originallock"
+	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
 )
+
+// catalogAge is how old the list of the cluster's resources may be. The backfill refreshes it when a config changes.
+const catalogAge = time.Minute
+
+var errRestored = errors.New("the ledger's resourceVersion has gone back, as when etcd is restored: restarting to read everything again")
 
 // observation is a snapshot with the objects that it was made from.
 type observation struct {
-	plan.Snapshot
+	model.Snapshot
 	// configMap is nil if the namespace has no ledger.
 	configMap *corev1.ConfigMap
 	pods      []corev1.Pod
 	acks      []coordinationv1.Lease
-	locks     map[election.Lock]*originalLock
+	// made has the other objects that the manager has made, by their podspec.ManagedLabel.
+	made          map[string][]client.Object
+	originalLocks map[election.Lock]*originallock.Lock
+	deployments   map[string]deployment
+	catalog       apiresources.Catalog
 }
 
 // observe reads the ledger first, and from the apiserver: a plan is stored only if the ledger has not changed since, so
 // whatever else is read from the apiserver is at least as new as what the last plan saw.
 func (r *reconciler) observe(ctx context.Context, namespace string) (*observation, error) {
-	seen := &observation{Snapshot: plan.Snapshot{Namespace: namespace}}
+	seen := &observation{Snapshot: model.Snapshot{Namespace: namespace}}
 	for _, read := range []func(context.Context, *observation) error{
-		r.readLedger, r.readConfigs, r.readPods, r.readAcks, r.readWorkloads, r.readLocks,
+		r.readLedger, r.readConfigs, r.readPods, r.readAcks, r.readWorkloads, r.readBudgets, r.readOriginalLocks, r.readMade, r.describeShardLocks,
 	} {
 		if err := read(ctx, seen); err != nil {
 			return nil, err
@@ -64,6 +77,13 @@ func (r *reconciler) readLedger(ctx context.Context, seen *observation) error {
 		return wrap(client.IgnoreNotFound(err), "read ConfigMap %s", ledger.ConfigMapName)
 	}
 	seen.configMap = &configMap
+	// After etcd is restored, watches wait for versions that it has not reached again, and the cache is wrong until then.
+	if last, known := r.ledgerVersions.Swap(seen.Namespace, configMap.ResourceVersion); known {
+		if order, err := resourceversion.CompareResourceVersion(configMap.ResourceVersion, last.(string)); err == nil && order < 0 {
+			r.restart(errRestored)
+			return errRestored
+		}
+	}
 	stored, err := ledger.Decode(configMap.Data[ledger.ConfigMapKey])
 	if other, ok := errors.AsType[*ledger.VersionError](err); ok && other.Found > ledger.Version {
 		return err
@@ -88,7 +108,13 @@ func (r *reconciler) readConfigs(ctx context.Context, seen *observation) error {
 				return err
 			}
 		}
-		seen.Configs = append(seen.Configs, plan.Config{ShardingConfig: config, Namespaced: r.discover(config)})
+		var err error
+		if seen.catalog, err = r.resources.Get(catalogAge); seen.catalog == nil {
+			return err
+		}
+		seen.Configs = append(seen.Configs, model.Config{
+			ShardingConfig: config, Missing: shardspec.Missing(&config.Spec, seen.catalog), SlotLabels: r.slotLabels(seen, config),
+		})
 	}
 	return nil
 }
@@ -101,21 +127,24 @@ func (r *reconciler) editFinalizer(ctx context.Context, config *v1alpha1.Shardin
 	return wrap(r.client.Patch(ctx, config, patch), "update the finalizers of ShardingConfig %s", config.Name)
 }
 
-// discover leaves out a resource whose API is down, too: that costs its label selector and nothing else.
-func (r *reconciler) discover(config *v1alpha1.ShardingConfig) map[schema.GroupResource]bool {
-	mapper, namespaced := r.client.RESTMapper(), map[schema.GroupResource]bool{}
-	for _, entry := range config.Spec.Resources {
-		for _, name := range plan.GroupResources(entry) {
-			kinds, _ := mapper.KindsFor(name.WithVersion(""))
-			for _, kind := range kinds {
-				// The mapper also answers for singular names, and for any group when asked about the core one.
-				if mapping, err := mapper.RESTMapping(kind.GroupKind(), kind.Version); err == nil && mapping.Resource.GroupResource() == name {
-					namespaced[name] = mapping.Scope.Name() == meta.RESTScopeNameNamespace
-				}
-			}
+// slotLabels returns the labels that the apiserver may filter a config's resources by.
+func (r *reconciler) slotLabels(seen *observation, config *v1alpha1.ShardingConfig) map[schema.GroupResource]string {
+	inForce := &ownership.Layout{}
+	if seen.Ledger != nil && seen.Ledger.Configs[config.Name] != nil {
+		inForce = seen.Ledger.Layouts[seen.Ledger.Configs[config.Name].Layout]
+	}
+	slotLabels := map[schema.GroupResource]string{}
+	labelled, _ := shardspec.Labelled(&config.Spec)
+	for _, resource := range labelled {
+		name := resource.GroupResource()
+		served, exists := seen.catalog[name]
+		label, before := resource.SlotLabel(served.Namespaced), inForce.Resource(name)
+		trust := r.backfill.Trust(name, label)
+		if exists && (trust == backfill.Trusted || trust == backfill.Undecided && before != nil && before.Label == label) {
+			slotLabels[name] = label
 		}
 	}
-	return namespaced
+	return slotLabels
 }
 
 func (r *reconciler) readPods(ctx context.Context, seen *observation) error {
@@ -144,7 +173,8 @@ func (r *reconciler) readPods(ctx context.Context, seen *observation) error {
 			if err := r.api.Get(ctx, client.ObjectKey{Namespace: seen.Namespace, Name: entry.Name}, &pod); client.IgnoreNotFound(err) != nil {
 				return wrap(err, "read pod %s", entry.Name)
 			}
-			if string(pod.UID) == uid {
+			// A forged entry for a pod without a proxy must not put that pod at the manager's disposal.
+			if string(pod.UID) == uid && hasProxy(&pod) {
 				add(true, pod)
 			}
 		}
@@ -166,43 +196,4 @@ func (r *reconciler) readPods(ctx context.Context, seen *observation) error {
 		add(false, outsiders.Items...)
 	}
 	return nil
-}
-
-// readAcks also seals the last word of each departing proxy. Sealing is a compare-and-swap, so it fails if the proxy
-// has started again, and no proxy starts after it.
-func (r *reconciler) readAcks(ctx context.Context, seen *observation) error {
-	var leases coordinationv1.LeaseList
-	if err := r.reader(seen).List(ctx, &leases, client.InNamespace(seen.Namespace), client.MatchingLabels{podspec.ManagedLabel: managedAck}); err != nil {
-		return fmt.Errorf("list acknowledgements: %w", err)
-	}
-	staying := map[string]bool{}
-	for _, pod := range seen.Pods {
-		staying[pod.UID] = pod.DeletionTime.IsZero() && !pod.Finished
-	}
-	seen.acks, seen.Acks = leases.Items, map[string]*ledger.Ack{}
-	for i := range seen.acks {
-		lease := &seen.acks[i]
-		uid := podOfAck(lease)
-		ack, err := ledger.DecodeAck(lease.Annotations)
-		if err != nil {
-			log.FromContext(ctx).Error(err, "Ignoring an acknowledgement", "lease", lease.Name)
-		}
-		if ack != nil && ack.Stopped && !ack.Sealed && !staying[uid] && (seen.Ledger == nil || seen.Ledger.Pods[uid] != nil) {
-			ack.Sealed = true
-			if lease.Annotations[ledger.AckAnnotation], err = ack.Encode(); err != nil {
-				return err
-			}
-			if err := r.client.Update(ctx, lease); apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
-				ack.Sealed = false
-			} else if err != nil {
-				return wrap(err, "seal Lease %s", lease.Name)
-			}
-		}
-		seen.Acks[uid] = ack
-	}
-	return nil
-}
-
-func podOfAck(lease *coordinationv1.Lease) string {
-	return strings.TrimPrefix(lease.Name, ledger.AckLeaseName(""))
 }

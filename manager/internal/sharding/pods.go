@@ -8,34 +8,42 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
-	"ctrlmesh.dev/ctrlmesh/manager/internal/plan"
+	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
 )
 
 // stuck are the reasons for which a container waits without getting anywhere.
 var stuck = []string{"CrashLoopBackOff", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError", "CreateContainerError", "RunContainerError"}
 
+// briefRun is the longest that a container runs between the exits of a crash loop.
+const briefRun = time.Minute
+
 func hasProxy(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == podspec.ProxyContainer })
 }
 
-func describePod(pod *corev1.Pod, meshed bool) plan.Pod {
-	p := plan.Pod{
+func describePod(pod *corev1.Pod, meshed bool) model.PodInfo {
+	p := model.PodInfo{
 		UID: string(pod.UID), Name: pod.Name, Labels: pod.Labels, Created: pod.CreationTimestamp.Time, Meshed: meshed,
 		WantsConfig:     pod.Annotations[podspec.ShardingConfig],
 		Finished:        pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed,
 		Running:         len(pod.Status.ContainerStatuses) > 0,
 		ContainersReady: isTrue(pod, corev1.ContainersReady),
 		Ready:           isTrue(pod, corev1.PodReady),
+		GateOpen:        isTrue(pod, podspec.ReadinessGate),
 	}
+	p.DeletionCost, _ = strconv.Atoi(pod.Annotations[corev1.PodDeletionCost])
 	if pod.DeletionTimestamp != nil {
 		p.DeletionTime = pod.DeletionTimestamp.Time
 	}
@@ -56,6 +64,9 @@ func describePod(pod *corev1.Pod, meshed bool) plan.Pod {
 		for _, exit := range []*corev1.ContainerStateTerminated{status.State.Terminated, status.LastTerminationState.Terminated} {
 			if exit != nil && exit.FinishedAt.After(p.RestartedAt) {
 				p.RestartedAt = exit.FinishedAt.Time
+				// The count does not yet include the exit of a container that is down.
+				exitedBefore := status.RestartCount > 1 || status.RestartCount == 1 && status.State.Running == nil
+				p.ExitsOften = exitedBefore && exit.FinishedAt.Sub(exit.StartedAt.Time) < briefRun
 			}
 		}
 	}
@@ -82,7 +93,7 @@ func withShard(podLabels map[string]string, shard string) map[string]string {
 }
 
 // applyPods opens gates last: that is what lets a Deployment remove a pod, so costs and shut gates must be in place.
-func (r *reconciler) applyPods(ctx context.Context, seen *observation, next *plan.Plan) error {
+func (r *reconciler) applyPods(ctx context.Context, seen *observation, next *model.Plan) error {
 	var errs []error
 	var opening []*corev1.Pod
 	for i := range seen.pods {
@@ -91,8 +102,8 @@ func (r *reconciler) applyPods(ctx context.Context, seen *observation, next *pla
 		switch open := isTrue(pod, podspec.ReadinessGate); {
 		case !live:
 			continue
-		case state.Evict:
-			errs = append(errs, r.deletePod(ctx, pod))
+		case state.Removal != model.Keep:
+			errs = append(errs, r.removePod(ctx, pod, state.Removal))
 			continue
 		case state.GateOpen && !open:
 			opening = append(opening, pod)
@@ -107,9 +118,16 @@ func (r *reconciler) applyPods(ctx context.Context, seen *observation, next *pla
 	return errors.Join(errs...)
 }
 
-func (r *reconciler) deletePod(ctx context.Context, pod *corev1.Pod) error {
+func (r *reconciler) removePod(ctx context.Context, pod *corev1.Pod, removal model.Removal) error {
 	log.FromContext(ctx).Info("Replacing a pod", "pod", pod.Name, "shard", pod.Labels[podspec.ShardLabel])
-	return wrap(client.IgnoreNotFound(r.client.Delete(ctx, pod, client.Preconditions{UID: &pod.UID})), "delete pod %s", pod.Name)
+	if removal == model.Delete {
+		return wrap(client.IgnoreNotFound(r.client.Delete(ctx, pod, client.Preconditions{UID: &pod.UID})), "delete pod %s", pod.Name)
+	}
+	err := r.client.SubResource("eviction").Create(ctx, pod, &policyv1.Eviction{DeleteOptions: metav1.NewPreconditionDeleteOptions(string(pod.UID))})
+	if apierrors.IsTooManyRequests(err) {
+		return nil // The budget's status lags, or someone else has used it. The plan asks again.
+	}
+	return wrap(client.IgnoreNotFound(err), "evict pod %s", pod.Name)
 }
 
 // podPatch names the pod's UID, so that it fails on another pod of the same name.
@@ -131,7 +149,7 @@ func (p podPatch) Data(pod client.Object) ([]byte, error) {
 	return json.Marshal(p)
 }
 
-func (r *reconciler) mark(ctx context.Context, pod *corev1.Pod, state plan.PodState) error {
+func (r *reconciler) mark(ctx context.Context, pod *corev1.Pod, state model.PodState) error {
 	var patch podPatch
 	if pod.Labels[podspec.ShardLabel] != state.Shard {
 		patch.Metadata.Labels = map[string]*string{podspec.ShardLabel: nil}

@@ -16,25 +16,40 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/backfill"
+	"ctrlmesh.dev/ctrlmesh/manager/internal/originallock"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan"
+	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/traffic"
 )
 
+// passTimeout keeps a call that hangs in one namespace from using up a worker.
+const passTimeout = 2 * time.Minute
+
 type reconciler struct {
 	// client reads from the cache, and api from the apiserver.
-	client   client.Client
-	api      client.Reader
-	events   events.EventRecorder
-	backfill *backfill.Backfill
+	client    client.Client
+	api       client.Reader
+	events    events.EventRecorder
+	backfill  *backfill.Backfill
+	resources *apiresources.Cache
+	keeper    *originallock.Keeper
+	// running ends when the manager stops. Calling restart with an error makes it exit.
+	running context.Context
+	restart context.CancelCauseFunc
 
-	expiry lockExpiry
+	clock lockClock
 	// workloads holds, by namespace, the map of workloads that the last snapshot had.
 	workloads sync.Map
+	// ledgerVersions holds, by namespace, the resourceVersion of the ledger that was last read.
+	ledgerVersions sync.Map
 }
 
 // Reconcile takes a namespace's name.
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	ctx, cancel := context.WithTimeout(ctx, passTimeout)
+	defer cancel()
 	recheck, err := r.reconcile(ctx, request.Name)
 	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
 		log.FromContext(ctx).V(1).Info("Something changed meanwhile; planning again", "cause", err)
@@ -53,31 +68,42 @@ func (r *reconciler) reconcile(ctx context.Context, namespace string) (time.Dura
 	}
 	next := plan.Make(&seen.Snapshot, time.Now())
 
-	section, budgets, err := traffic.Compile(ctx, r.client, namespace, asPlanned(seen.pods, next))
-	if err != nil {
+	if next.Ledger.Traffic, err = traffic.Compile(ctx, r.client, namespace, asPlanned(seen.pods, next)); err != nil {
 		return 0, err
 	}
-	next.Ledger.Traffic = section
-
-	// What a pod needs is there before its entry is. One pod's lack, such as a full quota, holds up no other.
-	unprovided := r.provide(ctx, seen, next.Ledger, budgets)
+	byAccount := permissionsByAccount(seen, next.Ledger)
+	if err := r.allowBreakerBudgets(ctx, seen, byAccount); apierrors.IsConflict(err) {
+		return 0, err // any other error comes up again in apply, and must not hold up the ledger
+	}
 	if err := r.store(ctx, seen, next.Ledger); err != nil {
 		return 0, errors.Join(err, r.reportFailure(ctx, seen, err))
 	}
-	r.announce(ctx, seen, next.Events)
-	lockErr := r.applyLocks(ctx, seen, next)
-	err = errors.Join(unprovided, lockErr, r.applyPods(ctx, seen, next), r.collect(ctx, seen, next.Ledger),
-		r.applyStatus(ctx, seen, next, errors.Join(unprovided, lockErr)))
-	exportMetrics(namespace, next)
+	err = r.apply(ctx, seen, next, byAccount)
 	if isEmpty(next.Ledger) && len(seen.Configs) == 0 {
 		return 0, err
 	}
 	return next.RecheckAfter, err
 }
 
+// apply carries out a plan whose ledger is stored. Each step is tried whatever became of the others.
+func (r *reconciler) apply(ctx context.Context, seen *observation, next *model.Plan, byAccount map[string]*permissions) error {
+	r.announce(ctx, seen, next.Events)
+	obstacle := errors.Join(
+		r.provide(ctx, seen, next.Ledger, byAccount),
+		r.applyOriginalLocks(ctx, seen, next),
+		r.applyPods(ctx, seen, next),
+		r.scaleReplicaSets(ctx, seen, next))
+	defer exportMetrics(seen.Namespace, next)
+	return errors.Join(obstacle,
+		r.sealAcks(ctx, seen, next),
+		r.clearShardLocks(ctx, seen, next),
+		r.collect(ctx, seen, next.Ledger, byAccount),
+		r.applyStatus(ctx, seen, next, obstacle))
+}
+
 // asPlanned returns the meshed pods with the shard labels that they are about to get, so that a rule which selects by
 // shard is in force from the operator's first request.
-func asPlanned(pods []corev1.Pod, next *plan.Plan) []corev1.Pod {
+func asPlanned(pods []corev1.Pod, next *model.Plan) []corev1.Pod {
 	var planned []corev1.Pod
 	for _, pod := range pods {
 		if entry := next.Ledger.Pods[string(pod.UID)]; entry != nil {
@@ -88,7 +114,7 @@ func asPlanned(pods []corev1.Pod, next *plan.Plan) []corev1.Pod {
 	return planned
 }
 
-func (r *reconciler) announce(ctx context.Context, seen *observation, all []plan.Event) {
+func (r *reconciler) announce(ctx context.Context, seen *observation, all []model.Event) {
 	for _, event := range all {
 		log.FromContext(ctx).Info(event.Message, "shardingConfig", event.Config, "reason", event.Reason)
 		kind := corev1.EventTypeNormal

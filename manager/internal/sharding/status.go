@@ -14,11 +14,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
-	"ctrlmesh.dev/ctrlmesh/manager/internal/plan"
+	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
 )
 
 // applyStatus writes each config's status. A config that is not ready is told of any obstacle that the manager met.
-func (r *reconciler) applyStatus(ctx context.Context, seen *observation, next *plan.Plan, obstacle error) error {
+func (r *reconciler) applyStatus(ctx context.Context, seen *observation, next *model.Plan, obstacle error) error {
 	var errs []error
 	for _, config := range seen.Configs {
 		if slices.Contains(next.Finalized, config.Name) {

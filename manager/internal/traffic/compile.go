@@ -8,9 +8,7 @@ import (
 	"fmt"
 	"slices"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -21,16 +19,15 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/trafficspec"
 )
 
-// Compile returns a namespace's section of the ledger, and what its meshed pods need in order to spend shared budgets.
-// It creates and resets the Leases of those budgets. An object that is invalid, or that does not fit, keeps the version
+// Compile returns a namespace's section of the ledger. It creates and resets the Leases of shared budgets.
+// An object that is invalid, or that does not fit, keeps the version
 // that the ledger has; its status says so.
-func Compile(ctx context.Context, c client.Client, namespace string, pods []corev1.Pod) (rules.Traffic, []rbacv1.PolicyRule, error) {
+func Compile(ctx context.Context, c client.Client, namespace string, pods []corev1.Pod) (rules.Traffic, error) {
 	s, err := readSnapshot(ctx, c, namespace)
 	if err != nil {
-		return rules.Traffic{}, nil, err
+		return rules.Traffic{}, err
 	}
 	traffic, _ := s.section(pods)
-	var leases []string
 	for i := range traffic.Breakers {
 		entry := &traffic.Breakers[i]
 		// Without its Lease a breaker fails closed, which is no reason to hold up the rest of the ledger.
@@ -42,16 +39,8 @@ func Compile(ctx context.Context, c client.Client, namespace string, pods []core
 		} else {
 			entry.Round = currentRound(lease)
 		}
-		if slices.ContainsFunc(entry.Rules, func(r rules.BreakerRule) bool { return r.Shared }) {
-			leases = append(leases, rules.BudgetLeaseName(entry.UID))
-		}
 	}
-	if len(leases) == 0 {
-		return traffic, nil, nil
-	}
-	return traffic, []rbacv1.PolicyRule{{
-		APIGroups: []string{coordinationv1.GroupName}, Resources: []string{"leases"}, ResourceNames: leases, Verbs: []string{"get", "update"},
-	}}, nil
+	return traffic, nil
 }
 
 // snapshot is a namespace's objects, and the section of the ledger that was last made from them.

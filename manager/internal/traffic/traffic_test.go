@@ -91,7 +91,7 @@ func (f *fixture) annotateLease(name, key, value string) {
 
 // compile stores the ledger, and returns its section.
 func (f *fixture) compile() rules.Traffic {
-	section, _, err := traffic.Compile(f.t.Context(), f, f.ns, []corev1.Pod{f.pod})
+	section, err := traffic.Compile(f.t.Context(), f, f.ns, []corev1.Pod{f.pod})
 	require.NoError(f.t, err)
 	text, err := (&ledger.Ledger{Traffic: section}).Encode()
 	require.NoError(f.t, err)
@@ -149,9 +149,6 @@ func testBreakerLife(t *testing.T) {
 	assert.Equal(t, []int{0}, entry.Pods)
 	assert.Equal(t, rules.Rate{Requests: 10, Interval: time.Hour, Burst: 10}, entry.Rules[0].Rate)
 	assert.Equal(t, []bool{true, false}, []bool{entry.Rules[0].Shared, entry.Rules[1].Shared})
-	_, grants, err := traffic.Compile(t.Context(), f, f.ns, nil)
-	require.NoError(t, err)
-	assert.Equal(t, []string{lease}, grants[0].ResourceNames)
 
 	f.acknowledge(entry.UID, rules.SourceAck{Unreadable: "too new"})
 	f.awaitBreaker(breaker, "Unreadable: Pod op keeps its last good rules: too new")

@@ -1,18 +1,15 @@
 package inject
 
 import (
-	"cmp"
 	"math"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
-	"ctrlmesh.dev/ctrlmesh/internal/settings"
 )
 
 const (
@@ -23,9 +20,6 @@ const (
 	clusterCAConfigMap = "kube-root-ca.crt"
 	proxyUser          = 65532
 	proxyCommand       = "/ctrlmesh-proxy"
-
-	defaultCPU    = "10m"
-	defaultMemory = "32Mi"
 )
 
 // meshContainers are the init container, if the pod needs it, and the sidecar.
@@ -42,7 +36,7 @@ func (m *mesher) meshContainers() ([]corev1.Container, error) {
 			{Name: podspec.EnvIPTables, Value: strconv.FormatBool(m.iptables)},
 			{Name: podspec.EnvRepointed, Value: strconv.FormatBool(m.repoint)},
 		}, inherited...),
-		Resources:                m.resources(),
+		Resources:                m.sidecarResources,
 		VolumeMounts:             []corev1.VolumeMount{{Name: tokenVolume, MountPath: podspec.ServiceAccountDir, ReadOnly: true}},
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 		SecurityContext: &corev1.SecurityContext{
@@ -92,8 +86,8 @@ func (m *mesher) sidecar(c corev1.Container) (corev1.Container, error) {
 	}, m.caMounts)
 	c.Ports = []corev1.ContainerPort{{Name: podspec.AdminPortName, ContainerPort: int32(m.ports.Admin()), Protocol: corev1.ProtocolTCP}}
 	c.StartupProbe = &corev1.Probe{
-		ProbeHandler:  corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: podspec.StartupPath, Port: intstr.FromInt32(int32(m.ports.Admin()))}},
-		PeriodSeconds: 1, TimeoutSeconds: 5,
+		ProbeHandler:  corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{proxyCommand, "probe"}}},
+		PeriodSeconds: 1, TimeoutSeconds: int32((podspec.ProbeWait + 10*time.Second).Seconds()),
 		// A spare pod waits unstarted until a shard needs it.
 		FailureThreshold: math.MaxInt32,
 	}
@@ -115,32 +109,6 @@ func (m *mesher) sidecar(c corev1.Container) (corev1.Container, error) {
 		corev1.EnvVar{Name: podspec.EnvExtraCAFiles, Value: strings.Join(m.caFiles, ":")},
 	)
 	return c, err
-}
-
-// resources has a limit only where all the pod's containers do, since a quota may demand it then.
-func (m *mesher) resources() corev1.ResourceRequirements {
-	needs := corev1.ResourceRequirements{Requests: requests(m.settings)}
-	for name, ample := range map[corev1.ResourceName]string{corev1.ResourceCPU: "500m", corev1.ResourceMemory: "128Mi"} {
-		if slices.ContainsFunc(m.containers, func(c corev1.Container) bool { _, limited := c.Resources.Limits[name]; return !limited }) {
-			continue
-		}
-		limit := resource.MustParse(ample)
-		if request := needs.Requests[name]; request.Cmp(limit) > 0 {
-			limit = request
-		}
-		if needs.Limits == nil {
-			needs.Limits = corev1.ResourceList{}
-		}
-		needs.Limits[name] = limit
-	}
-	return needs
-}
-
-func requests(s settings.Settings) corev1.ResourceList {
-	return corev1.ResourceList{
-		corev1.ResourceCPU:    resource.MustParse(cmp.Or(s[podspec.ProxyCPU], defaultCPU)),
-		corev1.ResourceMemory: resource.MustParse(cmp.Or(s[podspec.ProxyMemory], defaultMemory)),
-	}
 }
 
 func meshVolumes() []corev1.Volume {

@@ -26,16 +26,15 @@ var neverProxied = append([]string{"localhost", "127.0.0.1", "::1", "$(KUBERNETE
 func (m *mesher) addEgress(raw object, container *corev1.Container) {
 	mountPublic(raw, podspec.PublicDir)
 
+	var helpers []corev1.EnvVar
 	var direct []string
 	for _, name := range noProxyVariables {
-		if ownEnv(container.Env, name) >= 0 {
-			direct = append(direct, "$("+originalPrefix+name+")")
-		} else if len(fromSources(container.EnvFrom, name)) > 0 {
-			// If no source has it, the reference stays as text, which matches no host.
-			direct = append(direct, "$("+name+")")
+		reference, needs := ownValue(container, name)
+		if reference != "" {
+			direct, helpers = append(direct, reference), append(helpers, needs...)
 		}
 	}
-	override(raw, variables(strings.Join(append(direct, neverProxied...), ","), noProxyVariables...)...)
+	override(raw, append(helpers, variables(strings.Join(append(direct, neverProxied...), ","), noProxyVariables...)...)...)
 	override(raw, variables(fmt.Sprintf("http://127.0.0.1:%d", m.ports.Egress()), proxyVariables...)...)
 
 	var trust []string
@@ -55,6 +54,31 @@ func (m *mesher) addEgress(raw object, container *corev1.Container) {
 			m.shareCAFile(container, mount.MountPath)
 		}
 	}
+}
+
+// ownValue returns a reference to the value that a container gives a list of hosts, or "" if it gives none, and the
+// entries that the reference needs.
+//
+// The kubelet leaves a reference to an unset variable as text, and some clients refuse a list with "$(" in it. So where the
+// variable may be unset, a helper starts out as a harmless host, and each source that has the variable replaces that.
+func ownValue(container *corev1.Container, name string) (reference string, helpers []corev1.EnvVar) {
+	sources := fromSources(container.EnvFrom, name)
+	if i := ownEnv(container.Env, name); i >= 0 && container.Env[i].ValueFrom != nil {
+		sources = append(sources, container.Env[i])
+	} else if i >= 0 && container.Env[i].Value != "" {
+		return "$(" + originalPrefix + name + ")", nil
+	} else if i >= 0 {
+		return "", nil
+	}
+	if len(sources) == 0 {
+		return "", nil
+	}
+	helper := podspec.EnvOwnPrefix + name
+	helpers = []corev1.EnvVar{{Name: helper, Value: "localhost"}}
+	for _, source := range sources {
+		helpers = append(helpers, corev1.EnvVar{Name: helper, ValueFrom: source.ValueFrom})
+	}
+	return "$(" + helper + ")", helpers
 }
 
 // shareCAFile gives the sidecar the volume that holds a container's own CA bundle, if the kubelet

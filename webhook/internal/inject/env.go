@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 )
@@ -29,7 +30,8 @@ func override(container object, variables ...corev1.EnvVar) {
 	var entries []object
 	for _, variable := range variables {
 		names = append(names, variable.Name)
-		entries = append(entries, object{"name": variable.Name, "value": variable.Value})
+		entry, _ := runtime.DefaultUnstructuredConverter.ToUnstructured(&variable) // Strings and booleans always convert.
+		entries = append(entries, entry)
 	}
 	at := 0
 	for i, entry := range env {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/json"
@@ -69,12 +70,28 @@ func (h *Handler) admit(ctx context.Context, namespace string, meta *metav1.Obje
 	if namespace == h.MeshNamespace {
 		return nil, nil, fmt.Errorf("%s is the mesh's own namespace: run the operator in another", namespace)
 	}
-	ns := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Namespace"}}
-	if err := h.Reader.Get(ctx, client.ObjectKey{Name: namespace}, ns); err != nil {
-		return nil, nil, fmt.Errorf("read the Pod Security level of its namespace: %w", err)
+	facts, err := h.readNamespace(ctx, namespace)
+	if err != nil {
+		return nil, nil, err
 	}
-	more, err := mesh(pod, earlier, s, &ns.ObjectMeta, h.ProxyImage)
+	more, err := mesh(pod, earlier, s, facts, h.ProxyImage)
 	return pod, append(warnings, more...), err
+}
+
+func (h *Handler) readNamespace(ctx context.Context, name string) (namespaceFacts, error) {
+	namespace := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Namespace"}}
+	if err := h.Reader.Get(ctx, client.ObjectKey{Name: name}, namespace); err != nil {
+		return namespaceFacts{}, fmt.Errorf("read the Pod Security level of its namespace: %w", err)
+	}
+	var ranges corev1.LimitRangeList
+	if err := h.Reader.List(ctx, &ranges, client.InNamespace(name)); err != nil {
+		return namespaceFacts{}, fmt.Errorf("read the LimitRanges of its namespace: %w", err)
+	}
+	facts := namespaceFacts{ObjectMeta: namespace.ObjectMeta}
+	for _, limitRange := range ranges.Items {
+		facts.limits = append(facts.limits, limitRange.Spec.Limits...)
+	}
+	return facts, nil
 }
 
 func readMeta(pod object) (*metav1.ObjectMeta, error) {

@@ -45,6 +45,7 @@ func unmesh(pod object) (removed []object) {
 		return text(gate, "conditionType") == podspec.ReadinessGate
 	}))
 	removeAliases(spec)
+	restorePodLevel(pod)
 	for _, container := range rawContainers(spec) {
 		restoreMounts(container)
 		restoreEnv(container)
@@ -56,10 +57,18 @@ func rawContainers(spec object) []object {
 	return append(items(spec, "initContainers"), items(spec, "containers")...)
 }
 
+// namespaceFacts are what a pod's namespace allows.
+type namespaceFacts struct {
+	metav1.ObjectMeta
+	// limits are the items of all its LimitRanges.
+	limits []corev1.LimitRangeItem
+}
+
 // mesher meshes one pod.
 type mesher struct {
-	image    string
-	settings settings.Settings
+	image     string
+	settings  settings.Settings
+	namespace namespaceFacts
 
 	// spec and containers show the unmeshed pod, for reading only.
 	spec       *corev1.PodSpec
@@ -73,20 +82,22 @@ type mesher struct {
 	// repoint sets KUBERNETES_SERVICE_HOST and _PORT to the sidecar.
 	repoint bool
 
+	sidecarResources corev1.ResourceRequirements
+
 	caMounts []corev1.VolumeMount
 	caFiles  []string
 	warnings []string
 }
 
 // mesh edits an unmeshed pod in place. earlier is what unmesh returned.
-func mesh(pod object, earlier []object, s settings.Settings, namespace *metav1.ObjectMeta, image string) (warnings []string, err error) {
+func mesh(pod object, earlier []object, s settings.Settings, namespace namespaceFacts, image string) (warnings []string, err error) {
 	spec := child(pod, "spec")
-	m := &mesher{image: image, settings: s, spec: &corev1.PodSpec{}}
+	m := &mesher{image: image, settings: s, namespace: namespace, spec: &corev1.PodSpec{}}
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(spec, m.spec); err != nil {
 		return nil, fmt.Errorf("read the pod's spec: %w", err)
 	}
 	m.containers = slices.Concat(m.spec.InitContainers, m.spec.Containers)
-	if err := cmp.Or(m.check(), m.chooseRedirect(namespace), m.checkAPIServer(), m.choosePorts()); err != nil {
+	if err := cmp.Or(m.check(), m.chooseRedirect(), m.checkAPIServer(), m.choosePorts()); err != nil {
 		return nil, err
 	}
 
@@ -104,6 +115,11 @@ func mesh(pod object, earlier []object, s settings.Settings, namespace *metav1.O
 	}
 	if !m.iptables {
 		m.addAliases(spec)
+	}
+	m.checkServiceMesh(child(child(pod, "metadata"), "annotations"))
+	m.sidecarResources = m.resources()
+	if err := m.raisePodLevel(pod, m.sidecarResources); err != nil {
+		return nil, err
 	}
 	ours, err := m.encodeContainers(earlier)
 	if err != nil {
@@ -169,7 +185,8 @@ func (m *mesher) check() error {
 	return nil
 }
 
-func (m *mesher) chooseRedirect(namespace *metav1.ObjectMeta) error {
+func (m *mesher) chooseRedirect() error {
+	namespace := m.namespace
 	level := namespace.Labels[podSecurityLabel]
 	forbidden := level != "" && level != "privileged"
 	_, m.openShift = namespace.Annotations[openShiftAnnotation]
@@ -217,7 +234,8 @@ func (m *mesher) checkAPIServer() error {
 var number = regexp.MustCompile(`[0-9]+`)
 
 func (m *mesher) choosePorts() error {
-	encoded, err := json.Marshal(m.containers)
+	// A service mesh's containers mention the ports that the user has told it to leave alone, the sidecar's among them.
+	encoded, err := json.Marshal(slices.DeleteFunc(slices.Clone(m.containers), ofServiceMesh))
 	if err != nil {
 		return err
 	}

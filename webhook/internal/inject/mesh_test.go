@@ -9,7 +9,6 @@ import (
 	applypatch "github.com/evanphx/json-patch/v5"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/yaml"
@@ -37,7 +36,7 @@ func meshed(t *testing.T, pod object, s settings.Settings) (object, []string) {
 	t.Helper()
 	run := func(pod object) (object, []string) {
 		pod = runtime.DeepCopyJSON(pod)
-		warnings, err := mesh(pod, unmesh(pod), s, &metav1.ObjectMeta{}, "proxy")
+		warnings, err := mesh(pod, unmesh(pod), s, namespaceFacts{}, "proxy")
 		require.NoError(t, err)
 		return pod, warnings
 	}
@@ -213,6 +212,50 @@ func TestEgressKeepsThePodsProxyAndTrust(t *testing.T) {
 	require.Equal(t, "/in/image.pem", env["AWS_CA_BUNDLE"])
 	require.Len(t, warnings, 1)
 	require.Contains(t, warnings[0], "AWS_CA_BUNDLE")
+}
+
+func TestNoProxyIsAValidListWhateverItsSources(t *testing.T) {
+	const optional = `{name: NO_PROXY, valueFrom: {configMapKeyRef: {name: c, key: hosts, optional: true}}}`
+	for _, test := range []struct {
+		fields string
+		keys   map[string]string
+		want   string
+	}{
+		{`envFrom: [{secretRef: {name: s}}, {configMapRef: {name: c}}]`, nil, "localhost"},
+		{`envFrom: [{secretRef: {name: s}}]`, map[string]string{"no_proxy": ".corp"}, ".corp"},
+		{`env: [` + optional + `]`, nil, "localhost"},
+		{`env: [` + optional + `]`, map[string]string{"hosts": ".corp"}, ".corp"},
+		{`env: [{name: NO_PROXY, value: ""}]`, nil, "localhost"},
+	} {
+		got, _ := meshed(t, parsePod(t, `containers: [{name: app, `+test.fields+`}]`), withEgress)
+		for _, name := range noProxyVariables {
+			hosts := strings.Split(environment(container(t, got, "app"), test.keys)[name], ",")
+			require.Contains(t, hosts, test.want, test.fields)
+			for _, host := range hosts {
+				require.Regexp(t, `^[a-z0-9.:]+$`, host, test.fields)
+			}
+		}
+	}
+}
+
+func TestBesideAServiceMesh(t *testing.T) {
+	pod := parsePod(t, `securityContext: {sysctls: [{name: net.ipv4.ip_unprivileged_port_start, value: "80"}]},
+		initContainers: [{name: istio-validation, args: [-d, "15090,14722"]}], containers: [{name: app}]`)
+	got, warnings := meshed(t, pod, nil)
+	require.Equal(t, podspec.DefaultPorts, sidecarRuntime(t, got, nil).Ports, "excluding the port must not move it")
+	require.Empty(t, warnings)
+
+	withEnv := settings.Settings{podspec.Redirect: "env"}
+	_, warnings = meshed(t, pod, withEnv)
+	require.Contains(t, strings.Join(warnings, ""), "excludeOutboundIPRanges")
+	child(pod, "metadata")["annotations"] = object{"traffic.sidecar.istio.io/excludeOutboundIPRanges": "10.0.0.1/32"}
+	_, warnings = meshed(t, pod, withEnv)
+	require.Empty(t, warnings)
+}
+
+func TestPodLevelResourcesAreRaisedOnce(t *testing.T) {
+	got, _ := meshed(t, parsePod(t, `resources: {requests: {memory: 64Mi}, limits: {memory: 1Gi}}, containers: [{name: app}]`), nil)
+	require.Equal(t, object{"requests": object{"memory": "96Mi"}, "limits": object{"memory": "1152Mi"}}, child(child(got, "spec"), "resources"))
 }
 
 func TestSidecarFitsThePod(t *testing.T) {

@@ -6,10 +6,10 @@ package stamp
 
 import (
 	"context"
-	"strconv"
 	"strings"
 
 	"gomodules.xyz/jsonpatch/v2"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
@@ -27,32 +27,28 @@ type stamper string
 
 func (s stamper) Handle(_ context.Context, req admission.Request) admission.Response {
 	var object struct {
-		Metadata *struct {
-			Name   string            `json:"name"`
-			Labels map[string]string `json:"labels"`
-		} `json:"metadata"`
+		Metadata *metav1.ObjectMeta `json:"metadata"`
 	}
 	if err := json.Unmarshal(req.Object.Raw, &object); err != nil || object.Metadata == nil {
 		return admission.Allowed("the object has no readable metadata")
 	}
-	text := req.Namespace
-	if s == ownership.NameSlotLabel {
-		text = object.Metadata.Name
+	if ownership.KeepsCopiedLabel(object.Metadata, string(s)) {
+		return admission.Allowed("")
 	}
-	return admission.Patched("", s.patch(object.Metadata.Labels, text)...)
+	want := ownership.SlotLabelValue(string(s), ownership.Object{Namespace: req.Namespace, Name: object.Metadata.Name})
+	return admission.Patched("", s.patch(object.Metadata.Labels, want)...)
 }
 
-// patch gives the label the slot of text, which is empty while a generated name is unknown.
-func (s stamper) patch(labels map[string]string, text string) []jsonpatch.Operation {
+// patch gives the label its value, which is empty while a generated name is unknown.
+func (s stamper) patch(labels map[string]string, want string) []jsonpatch.Operation {
 	label := string(s)
 	path := "/metadata/labels/" + strings.ReplaceAll(label, "/", "~1")
 	have, labelled := labels[label]
-	want := strconv.Itoa(ownership.Slot(text))
 	switch {
-	case text == "" && labelled:
+	case want == "" && labelled:
 		// It was copied from another object, and would hide this one from its owner.
 		return []jsonpatch.Operation{jsonpatch.NewOperation("remove", path, nil)}
-	case text == "" || have == want:
+	case want == "" || have == want:
 		return nil
 	case labels == nil:
 		return []jsonpatch.Operation{jsonpatch.NewOperation("add", "/metadata/labels", map[string]string{label: want})}

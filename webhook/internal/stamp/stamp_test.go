@@ -21,16 +21,18 @@ func TestStamp(t *testing.T) {
 		in      string
 		want    string // empty means no patch
 	}{
-		"no labels":           {stamp.Namespace(), `{"name":"a"}`, `{"name":"a","labels":{` + byNamespace + `}}`},
-		"null labels":         {stamp.Namespace(), `{"labels":null}`, `{"labels":{` + byNamespace + `}}`},
-		"other labels":        {stamp.Namespace(), `{"labels":{` + byName + `}}`, `{"labels":{` + byName + `,` + byNamespace + `}}`},
-		"wrong label":         {stamp.Namespace(), `{"labels":{"ctrlmesh.dev/namespace-slot":"x"}}`, `{"labels":{` + byNamespace + `}}`},
-		"right label":         {stamp.Namespace(), `{"labels":{` + byNamespace + `}}`, ""},
-		"by name":             {stamp.Name(), `{"name":"a","labels":{}}`, `{"name":"a","labels":{` + byName + `}}`},
-		"unknown name":        {stamp.Name(), `{"generateName":"a"}`, ""},
-		"unknown name, copy":  {stamp.Name(), `{"generateName":"a","labels":{` + byName + `}}`, `{"generateName":"a","labels":{}}`},
-		"no metadata":         {stamp.Namespace(), `null`, ""},
-		"unreadable metadata": {stamp.Name(), `{"name":1}`, ""},
+		"no labels":                  {stamp.Namespace(), `{"name":"a"}`, `{"name":"a","labels":{` + byNamespace + `}}`},
+		"null labels":                {stamp.Namespace(), `{"labels":null}`, `{"labels":{` + byNamespace + `}}`},
+		"other labels":               {stamp.Namespace(), `{"labels":{` + byName + `}}`, `{"labels":{` + byName + `,` + byNamespace + `}}`},
+		"wrong label":                {stamp.Namespace(), `{"labels":{"ctrlmesh.dev/namespace-slot":"x"}}`, `{"labels":{` + byNamespace + `}}`},
+		"right label":                {stamp.Namespace(), `{"labels":{` + byNamespace + `}}`, ""},
+		"by name":                    {stamp.Name(), `{"name":"a","labels":{}}`, `{"name":"a","labels":{` + byName + `}}`},
+		"unknown name":               {stamp.Name(), `{"generateName":"a"}`, ""},
+		"unknown name, copy":         {stamp.Name(), `{"generateName":"a","labels":{` + byName + `}}`, `{"generateName":"a","labels":{}}`},
+		"a controller's copy":        {stamp.Name(), `{"generateName":"a","labels":{` + byName + `},"ownerReferences":[{"controller":true}]}`, ""},
+		"a controller's copy, named": {stamp.Name(), `{"name":"b","labels":{` + byName + `},"ownerReferences":[{"controller":true}]}`, ""},
+		"no metadata":                {stamp.Namespace(), `null`, ""},
+		"unreadable metadata":        {stamp.Name(), `{"name":1}`, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var req admission.Request

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/election"
 )
 
 const (
@@ -19,27 +19,23 @@ const (
 	parallelReviews = 8
 )
 
-// access is something that the manager will do on the author's word.
+// access is something that a config lets the mesh do, or decide who does.
 type access struct {
 	authorizationv1.ResourceAttributes
 	path *field.Path
 }
 
-func neededAccess(settings v1alpha1.LeaderElection, resources []listedResource) []access {
+func neededAccess(lock election.Lock, resources []listedResource) []access {
 	var needed []access
 	for _, r := range resources {
 		needed = append(needed, access{authorizationv1.ResourceAttributes{Verb: "patch", Group: r.Group, Resource: r.Resource}, r.path})
 	}
-	lock := authorizationv1.ResourceAttributes{Verb: "update", Namespace: settings.Namespace, Name: settings.Name}
-	switch settings.Type {
-	case v1alpha1.LockLease:
-		lock.Group, lock.Resource = "coordination.k8s.io", "leases"
-	case v1alpha1.LockConfigMap:
-		lock.Resource = "configmaps"
-	case v1alpha1.LockNone:
+	if lock.Kind == election.None {
 		return needed
 	}
-	return append(needed, access{lock, field.NewPath("spec", "leaderElection")})
+	resource := lock.Kind.Resource()
+	update := authorizationv1.ResourceAttributes{Verb: "update", Group: resource.Group, Resource: resource.Resource, Namespace: lock.Namespace, Name: lock.Name}
+	return append(needed, access{update, field.NewPath("spec", "leaderElection")})
 }
 
 // checkAuthor keeps a config from lending the manager's permissions to someone who lacks them.
@@ -74,7 +70,7 @@ func (v *ShardingConfigs) checkAuthor(ctx context.Context, user authenticationv1
 			where = fmt.Sprintf("named %s/%s", a.Namespace, a.Name)
 		}
 		found.problems = append(found.problems, field.Forbidden(a.path, fmt.Sprintf(
-			"%s may not %s %s %s, which this config would have the mesh do: get that permission, or have someone who holds it apply the config",
+			"%s may not %s %s %s, which this config would give the mesh a say over: get that permission, or have someone who holds it apply the config",
 			user.Username, a.Verb, schema.GroupResource{Group: a.Group, Resource: a.Resource}, where)))
 	}
 	return nil

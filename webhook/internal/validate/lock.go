@@ -1,27 +1,26 @@
 package validate
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
 )
 
-// lockOf is a config's lock, with its namespace filled in.
-func lockOf(config *v1alpha1.ShardingConfig) v1alpha1.LeaderElection {
-	lock := config.Spec.LeaderElection
-	lock.Namespace = cmp.Or(lock.Namespace, config.Namespace)
-	return lock
-}
-
-// checkLock refuses a lock that another config has. Pods that shared it are one operator, and two
-// configs would give each of its objects two writers.
+// checkLock refuses a lock that cannot be the operator's, or that another config has.
+// Pods that share a lock are one operator, and two configs would give each of its objects two writers.
 func (v *ShardingConfigs) checkLock(ctx context.Context, config *v1alpha1.ShardingConfig, found *verdict) error {
-	lock := lockOf(config)
-	if lock.Type == v1alpha1.LockNone {
+	lock := shardspec.LockOf(config)
+	path := field.NewPath("spec", "leaderElection", "name")
+	if lock.Kind == election.None {
+		return nil
+	}
+	if problem := shardspec.LockProblem(lock); problem != "" {
+		found.problems = append(found.problems, field.Invalid(path, lock.Name, problem))
 		return nil
 	}
 	var others v1alpha1.ShardingConfigList
@@ -29,14 +28,14 @@ func (v *ShardingConfigs) checkLock(ctx context.Context, config *v1alpha1.Shardi
 		return fmt.Errorf("list the other ShardingConfigs: %w", err)
 	}
 	for _, other := range others.Items {
-		if lockOf(&other) != lock || (other.Namespace == config.Namespace && other.Name == config.Name) {
+		if shardspec.LockOf(&other) != lock || (other.Namespace == config.Namespace && other.Name == config.Name) {
 			continue
 		}
 		advice := "select all of one operator's pods with one config"
 		if other.DeletionTimestamp != nil {
 			advice = "wait until its deletion has finished"
 		}
-		found.problems = append(found.problems, field.Invalid(field.NewPath("spec", "leaderElection", "name"), lock.Name,
+		found.problems = append(found.problems, field.Invalid(path, lock.Name,
 			fmt.Sprintf("the ShardingConfig %s/%s already shards this lock: %s", other.Namespace, other.Name, advice)))
 	}
 	return nil

@@ -17,6 +17,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
+	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
 )
 
 // ShardingConfigs admits ShardingConfigs.
@@ -54,7 +56,7 @@ func (v *ShardingConfigs) Handle(ctx context.Context, req admission.Request) adm
 			return admission.Errored(http.StatusInternalServerError, err)
 		}
 	}
-	if !updating || lockOf(&config) != lockOf(&old) {
+	if !updating || shardspec.LockOf(&config) != shardspec.LockOf(&old) {
 		if err := v.checkLock(ctx, &config, &found); err != nil {
 			return admission.Errored(http.StatusInternalServerError, err)
 		}
@@ -62,17 +64,23 @@ func (v *ShardingConfigs) Handle(ctx context.Context, req admission.Request) adm
 	if err := v.checkSize(ctx, &config, &old, &found); err != nil {
 		return admission.Errored(http.StatusInternalServerError, err)
 	}
-	resources, err := v.checkResources(&config.Spec, &old.Spec, &found)
+	catalog, err := apiresources.Discover(v.Discovery, nil)
 	if err != nil {
 		return admission.Errored(http.StatusInternalServerError, err)
 	}
-	if err := v.checkAuthor(ctx, req.UserInfo, neededAccess(lockOf(&config), resources), &found); err != nil {
+	resources := found.checkResources(&config.Spec, &old.Spec, catalog)
+	found.warnings = append(found.warnings, shardspec.Warnings(&config.Spec, catalog)...)
+	if err := v.checkAuthor(ctx, req.UserInfo, neededAccess(shardspec.LockOf(&config), resources), &found); err != nil {
 		return admission.Errored(http.StatusInternalServerError, err)
 	}
 
+	return found.respond(req, config.Name)
+}
+
+func (found *verdict) respond(req admission.Request, name string) admission.Response {
 	response := admission.Allowed("")
 	if len(found.problems) > 0 {
-		status := apierrors.NewInvalid(schema.GroupKind{Group: req.Kind.Group, Kind: req.Kind.Kind}, config.Name, found.problems).Status()
+		status := apierrors.NewInvalid(schema.GroupKind{Group: req.Kind.Group, Kind: req.Kind.Kind}, name, found.problems).Status()
 		response = admission.Response{AdmissionResponse: admissionv1.AdmissionResponse{Result: &status}}
 	}
 	return response.WithWarnings(found.warnings...)

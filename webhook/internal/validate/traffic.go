@@ -4,21 +4,19 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"net/http"
 	"slices"
 	"strings"
 
 	admissionv1 "k8s.io/api/admission/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/client-go/discovery"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/internal/trafficspec"
 )
@@ -91,12 +89,7 @@ func (v *Traffic) Handle(ctx context.Context, req admission.Request) admission.R
 	if err != nil {
 		return admission.Errored(http.StatusInternalServerError, err)
 	}
-	response := admission.Allowed("")
-	if len(found.problems) > 0 {
-		status := apierrors.NewInvalid(schema.GroupKind{Group: req.Kind.Group, Kind: req.Kind.Kind}, object.name, found.problems).Status()
-		response = admission.Response{AdmissionResponse: admissionv1.AdmissionResponse{Result: &status}}
-	}
-	return response.WithWarnings(found.warnings...)
+	return found.respond(req, object.name)
 }
 
 func (v *Traffic) checkSize(ctx context.Context, namespace string, object, old trafficObject, found *verdict) error {
@@ -125,7 +118,7 @@ func (v *Traffic) checkSize(ctx context.Context, namespace string, object, old t
 
 // checkMatches compares resource names with discovery. A rule on "pod" would otherwise protect nothing, silently.
 func (v *Traffic) checkMatches(object trafficObject, found *verdict) error {
-	known, err := discover(v.Discovery)
+	known, err := apiresources.Discover(v.Discovery, nil)
 	if err != nil {
 		return err
 	}
@@ -133,15 +126,15 @@ func (v *Traffic) checkMatches(object trafficObject, found *verdict) error {
 		for j, entry := range match.Resources {
 			groups := entry.Groups
 			if len(groups) == 0 || slices.Contains(groups, "*") {
-				groups = slices.Sorted(maps.Keys(known))
+				groups = known.Groups()
 			}
 			for k, resource := range entry.Resources {
 				name, _, _ := strings.Cut(resource, "/")
-				if name == "*" || slices.ContainsFunc(groups, func(group string) bool { return known.has(group, name) }) {
+				if name == "*" || known.HasAny(groups, name) {
 					continue
 				}
 				path := object.list.Index(i).Child("match", "resources").Index(j).Child("resources").Index(k)
-				if meant, sure := known.suggest(groups, name); sure {
+				if meant, sure := known.Suggest(groups, name); sure {
 					found.problems = append(found.problems, field.Invalid(path, resource, "the cluster has no such resource: "+meant))
 				} else {
 					found.warnings = append(found.warnings, strings.TrimSuffix(

@@ -1,4 +1,4 @@
-package plan
+package shardspec
 
 import (
 	"math/rand/v2"
@@ -11,10 +11,9 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
-func dealt(previous *ownership.Layout, shards, percent int32) *ownership.Layout {
-	config := newConfig(shards)
-	config.Spec.Root.Canary = &v1alpha1.Canary{Percent: percent}
-	return layoutFor(Config{ShardingConfig: config}, previous)
+func layoutOf(previous *ownership.Layout, shards, percent int32) *ownership.Layout {
+	root := v1alpha1.Root{Shards: shards, Canary: &v1alpha1.Canary{Percent: percent}}
+	return Layout(&v1alpha1.ShardingConfig{Spec: v1alpha1.ShardingConfigSpec{Root: root}}, previous)
 }
 
 func moved(from, to *ownership.Layout) (count int) {
@@ -29,16 +28,16 @@ func moved(from, to *ownership.Layout) (count int) {
 }
 
 func TestAFourthShardMovesAQuarter(t *testing.T) {
-	three := dealt(nil, 3, 0)
-	require.Equal(t, ownership.SlotCount/4, moved(three, dealt(three, 4, 0)))
+	three := layoutOf(nil, 3, 0)
+	require.Equal(t, ownership.SlotCount/4, moved(three, layoutOf(three, 4, 0)))
 }
 
-func TestDealIsWholeEvenStableAndMinimal(t *testing.T) {
+func TestLayoutIsWholeEvenStableAndMinimal(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 3))
-	previous, previousPercent := dealt(nil, 1, 0), int32(0)
+	previous, previousPercent := layoutOf(nil, 1, 0), int32(0)
 	for range 500 {
 		shards, percent := 1+random.Int32N(63), []int32{previousPercent, random.Int32N(101)}[random.IntN(2)]
-		layout := dealt(previous, shards, percent)
+		layout := layoutOf(previous, shards, percent)
 
 		var all []uint8
 		var sizes []int
@@ -58,7 +57,7 @@ func TestDealIsWholeEvenStableAndMinimal(t *testing.T) {
 		require.Len(t, all, ownership.SlotCount)
 		require.Len(t, slices.Compact(all), ownership.SlotCount)
 		require.LessOrEqual(t, slices.Max(sizes)-slices.Min(sizes), 1)
-		require.Equal(t, layout.ID(), dealt(layout, shards, percent).ID())
+		require.Equal(t, layout.ID(), layoutOf(layout, shards, percent).ID())
 		if percent == previousPercent {
 			require.Equal(t, mustMove, moved(previous, layout))
 		} else if percent > previousPercent {

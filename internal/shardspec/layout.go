@@ -1,4 +1,6 @@
-package plan
+// Package shardspec turns a ShardingConfig into a layout, and checks what its CRD's schema cannot. The webhook, the
+// manager and the command thus agree on what a config means and on what is wrong with it.
+package shardspec
 
 import (
 	"cmp"
@@ -6,6 +8,7 @@ import (
 	"strconv"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
@@ -15,53 +18,54 @@ import (
 
 // LockOf returns the lock that a config names.
 func LockOf(config *v1alpha1.ShardingConfig) election.Lock {
-	settings := config.Spec.LeaderElection
-	if settings.Type == v1alpha1.LockNone {
+	lock := config.Spec.LeaderElection
+	if lock.Type == v1alpha1.LockNone {
 		return election.Lock{Kind: election.None}
 	}
-	return election.Lock{Kind: election.Kind(settings.Type), Namespace: cmp.Or(settings.Namespace, config.Namespace), Name: settings.Name}
+	return election.Lock{Kind: election.Kind(lock.Type), Namespace: cmp.Or(lock.Namespace, config.Namespace), Name: lock.Name}
 }
 
-// layoutFor turns a spec into a layout that moves as few slots as it can from the previous one, which may be nil.
-func layoutFor(config Config, previous *ownership.Layout) *ownership.Layout {
-	layout := &ownership.Layout{Lock: LockOf(config.ShardingConfig), Resources: resourcesOf(config)}
+// Layout turns a spec into a layout that moves as few slots as it can from the previous one, which may be nil.
+// Its resources have no slot labels.
+func Layout(config *v1alpha1.ShardingConfig, previous *ownership.Layout) *ownership.Layout {
+	layout := &ownership.Layout{Lock: LockOf(config), Resources: Resources(&config.Spec)}
 	for _, limit := range config.Spec.Limits {
-		layout.Shards = append(layout.Shards, ownership.Shard{Name: limit.Name, Namespaces: patterns(limit.Namespaces), PodSelector: selectorText(limit.PodSelector)})
+		layout.Shards = append(layout.Shards, ownership.Shard{Name: limit.Name, Namespaces: patterns(limit.Namespaces), PodSelector: SelectorText(limit.PodSelector)})
 	}
 	// The canary takes the lowest slots, so that a higher percentage only adds to them.
 	reserved := 0
 	if canary := config.Spec.Root.Canary; canary != nil {
 		reserved = (int(canary.Percent)*ownership.SlotCount + 50) / 100
-		shard := ownership.Shard{Name: ownership.CanaryShard, Namespaces: patterns(canary.Namespaces), PodSelector: selectorText(canary.PodSelector)}
+		shard := ownership.Shard{Name: ownership.CanaryShard, Namespaces: patterns(canary.Namespaces), PodSelector: SelectorText(canary.PodSelector)}
 		for slot := range reserved {
 			shard.Slots = append(shard.Slots, uint8(slot))
 		}
 		layout.Shards = append(layout.Shards, shard)
 	}
-	layout.Shards = append(layout.Shards, deal(previous, int(config.Spec.Root.Shards), reserved)...)
+	layout.Shards = append(layout.Shards, spread(previous, int(config.Spec.Root.Shards), reserved)...)
 	return layout
 }
 
-// deal shares the slots from lowest upwards evenly among count root shards. Each keeps all that it can of what it had.
-func deal(previous *ownership.Layout, count, lowest int) []ownership.Shard {
+// spread shares the slots from lowest upwards evenly among count root shards. Each keeps all that it can of what it had.
+func spread(previous *ownership.Layout, count, lowest int) []ownership.Shard {
 	shards := make([]ownership.Shard, count)
-	byWealth := make([]*ownership.Shard, count)
+	bySize := make([]*ownership.Shard, count)
 	for i := range shards {
 		shards[i].Name = strconv.Itoa(i)
 		if previous != nil {
 			if had := previous.Shard(shards[i].Name); had != nil {
-				shards[i].Slots = filter(had.Slots, func(slot uint8) bool { return int(slot) >= lowest })
+				shards[i].Slots = slices.DeleteFunc(slices.Clone(had.Slots), func(slot uint8) bool { return int(slot) < lowest })
 			}
 		}
-		byWealth[i] = &shards[i]
+		bySize[i] = &shards[i]
 	}
 	// The odd slots go to those that have the most already.
-	slices.SortStableFunc(byWealth, func(a, b *ownership.Shard) int { return len(b.Slots) - len(a.Slots) })
+	slices.SortStableFunc(bySize, func(a, b *ownership.Shard) int { return len(b.Slots) - len(a.Slots) })
 	total := ownership.SlotCount - lowest
 	quota := func(rank int) int { return (total + count - 1 - rank) / count }
 
 	var taken [ownership.SlotCount]bool
-	for rank, shard := range byWealth {
+	for rank, shard := range bySize {
 		// Keeping every so many, rather than the first, leaves each shard spread over the range that a canary eats into.
 		had, keep := shard.Slots, min(len(shard.Slots), quota(rank))
 		shard.Slots = nil
@@ -75,10 +79,10 @@ func deal(previous *ownership.Layout, count, lowest int) []ownership.Shard {
 		if taken[slot] {
 			continue
 		}
-		for len(byWealth[rank].Slots) >= quota(rank) {
+		for len(bySize[rank].Slots) >= quota(rank) {
 			rank = (rank + 1) % count
 		}
-		byWealth[rank].Slots = append(byWealth[rank].Slots, uint8(slot))
+		bySize[rank].Slots = append(bySize[rank].Slots, uint8(slot))
 		rank = (rank + 1) % count
 	}
 	for i := range shards {
@@ -87,11 +91,12 @@ func deal(previous *ownership.Layout, count, lowest int) []ownership.Shard {
 	return shards
 }
 
-// resourcesOf flattens the spec's resources, sorted so that reordering them changes no view.
-func resourcesOf(config Config) []ownership.Resource {
+// Resources flattens the spec's resources, sorted so that reordering them changes no view. Of a resource that is listed
+// twice, the first entry counts.
+func Resources(spec *v1alpha1.ShardingConfigSpec) []ownership.Resource {
 	var resources []ownership.Resource
 	seen := map[schema.GroupResource]bool{}
-	for _, entry := range config.Spec.Resources {
+	for _, entry := range spec.Resources {
 		for _, name := range GroupResources(entry) {
 			if seen[name] {
 				continue
@@ -103,12 +108,6 @@ func resourcesOf(config Config) []ownership.Resource {
 			}
 			if entry.Write != v1alpha1.WriteOwn {
 				r.Write = ownership.Write(entry.Write)
-			}
-			if namespaced, exists := config.Namespaced[name]; exists && !r.ReadAll && config.Spec.LabelPolicy != v1alpha1.LabelsNone {
-				r.Label = ownership.NameSlotLabel
-				if namespaced && !r.ByName {
-					r.Label = ownership.NamespaceSlotLabel
-				}
 			}
 			resources = append(resources, r)
 		}
@@ -139,9 +138,19 @@ func patterns(namespaces []v1alpha1.NamespacePattern) []string {
 	return texts
 }
 
-func selectorText(s *metav1.LabelSelector) string {
+// SelectorText returns "" for a selector that is nil or does not parse.
+func SelectorText(s *metav1.LabelSelector) string {
 	if s == nil {
 		return ""
 	}
-	return selectorOf(s).String()
+	return Selector(s).String()
+}
+
+// Selector makes a selector that does not parse select nothing; Invalid reports it.
+func Selector(s *metav1.LabelSelector) labels.Selector {
+	selector, err := metav1.LabelSelectorAsSelector(s)
+	if err != nil {
+		return labels.Nothing()
+	}
+	return selector
 }

@@ -1,0 +1,26 @@
+package ledger
+
+import (
+	"slices"
+
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
+)
+
+// Feature is something that a proxy understands, and that those of the first release did not. A proxy ignores fields
+// that it does not know, so one that changes who owns or may do something needs a Feature: the manager then gives the
+// rule only to proxies that list it.
+type Feature string
+
+// FeatureRefusals means that the proxy fills in Ack.Refusals and Ack.EgressLeak.
+const FeatureRefusals Feature = "refusals"
+
+// Features returns those of this release's proxy.
+func Features() []Feature { return []Feature{FeatureRefusals} }
+
+// Has reports whether the proxy lists a feature.
+func (a *Ack) Has(feature Feature) bool { return slices.Contains(a.Features, feature) }
+
+// Understands reports whether the proxy lists all that a layout needs.
+func (a *Ack) Understands(layout *ownership.Layout) bool {
+	return !slices.ContainsFunc(layout.Needs, func(need string) bool { return !a.Has(Feature(need)) })
+}

@@ -1,0 +1,66 @@
+package model
+
+import (
+	"time"
+
+	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+)
+
+const (
+	// takeoverTime is how long a healthy standby needs to take an expired lock.
+	takeoverTime = 5 * time.Second
+	// crashMemory is how long after its last exit a container that exits often still counts as crash-looping.
+	crashMemory = 30 * time.Second
+)
+
+// Leader returns the pod that writes for a shard, or nil. A frozen pod cannot take back its word that it leads, so the
+// shard's lock must bear it out. Of two pods that say so, the later has taken the lock from the other.
+func (o *Operator) Leader(shard string) *Member {
+	var leader *Member
+	for _, m := range o.Pods {
+		if m.Shard != shard || len(m.Grant) == 0 || m.Is(Gone) || m.Ack == nil || m.Ack.Stopped {
+			continue
+		}
+		if o.NS.Ledger.Layouts[m.View].Lock.Kind == election.None {
+			return m
+		}
+		if m.SaysItLeads() && (leader == nil || m.Ack.LeadingSince.After(leader.Ack.LeadingSince)) {
+			leader = m
+		}
+	}
+	if lock, seen := o.ShardLock(shard); leader != nil && seen && (!lock.Held || o.NS.Reached(lock.Expires)) {
+		o.NS.Recheck(time.Second) // renewals start no pass
+		return nil
+	}
+	return leader
+}
+
+// ShardLock returns a shard's lock, if the manager has seen it.
+func (o *Operator) ShardLock(shard string) (lock ShardLock, seen bool) {
+	lock, seen = o.NS.ShardLocks[ledger.ShardLockName(o.Name, shard)]
+	return lock, seen
+}
+
+// Failure says why an assigned pod cannot be counted on to lead its shard, or is "".
+func (o *Operator) Failure(m *Member) string {
+	lock, _ := o.ShardLock(m.Shard)
+	leads := o.Leader(m.Shard) == m
+	switch {
+	case m.Info.Trouble != "":
+		return "cannot start: " + m.Info.Trouble
+	case leads && m.Info.Running:
+		return ""
+	case m.Info.ExitsOften && !o.NS.Reached(m.Info.RestartedAt.Add(crashMemory)):
+		return "keeps exiting"
+	case m.Info.NodeLost():
+		return "is on a node that does not answer"
+	case len(m.Grant) == 0 || !m.Info.Running:
+		return ""
+	case m.SaysItLeads() && !leads:
+		return "has stopped renewing the shard's lock"
+	case lock.Held && m.Info.Created.Before(lock.Expires) && o.NS.Reached(lock.Expires.Add(takeoverTime)):
+		return "does not take the shard's lock, which has expired"
+	}
+	return ""
+}

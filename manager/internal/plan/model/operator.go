@@ -1,0 +1,195 @@
+package model
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
+	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
+)
+
+// Operator is one ShardingConfig with its record in the ledger and its pods.
+type Operator struct {
+	NS *Namespace
+	Config
+	Record *ledger.Config
+	// Pods are the members under this config. Outsiders are the selected pods that run unsharded or unmeshed.
+	Pods      []*Member
+	Outsiders []*PodInfo
+	// Workloads names those of the pods and the outsiders, sorted.
+	Workloads []string
+
+	// The steps of a pass note here what they wait for, so that the status can say it.
+
+	// Wanted is the spec's layout.
+	Wanted *ownership.Layout
+	// Postponed says why the spec's layout is not being worked towards.
+	Postponed *Problem
+	// Awaited are the pods whose old grants stand in the way of a new one.
+	Awaited []*Member
+	// Stalls says, by workload, what its rollout is waiting for.
+	Stalls map[string]string
+}
+
+// NewOperator finds a config's pods, and gives it a record if it has none.
+func NewOperator(n *Namespace, config Config) *Operator {
+	o := &Operator{NS: n, Config: config, Record: n.Ledger.Configs[config.Name], Stalls: map[string]string{}}
+	if o.Record == nil {
+		o.Record = &ledger.Config{Layout: n.Store(config.Layout(nil))}
+		n.Ledger.Configs[config.Name] = o.Record
+	}
+	o.Record.Selector = shardspec.SelectorText(&config.Spec.Selector)
+
+	workloads := map[string]bool{}
+	o.Pods = Filter(n.Members, func(m *Member) bool { return m.Config == config.Name })
+	for _, m := range o.Pods {
+		if m.Info != nil {
+			workloads[m.Info.Workload] = true
+		}
+	}
+	for i := range n.Pods {
+		pod := &n.Pods[i]
+		m := n.Member(pod.UID)
+		outside := !pod.Meshed || m != nil && m.Config == "" && !m.Wait
+		if outside && !pod.Finished && n.Selects(o.Record.Selector, pod.Labels) {
+			o.Outsiders = append(o.Outsiders, pod)
+			workloads[pod.Workload] = true
+			n.Recheck(time.Second) // unmeshed pods are not watched
+		}
+	}
+	for name := range o.Record.Rollouts {
+		workloads[name] = true
+	}
+	o.Workloads = Filter(slices.Sorted(maps.Keys(workloads)), func(name string) bool { return n.Workloads[name] != nil })
+	return o
+}
+
+// Layout returns the spec's layout, which moves as few slots as it can from the previous one. That may be nil.
+func (c Config) Layout(previous *ownership.Layout) *ownership.Layout {
+	layout := shardspec.Layout(c.ShardingConfig, previous)
+	for i := range layout.Resources {
+		layout.Resources[i].Label = c.SlotLabels[layout.Resources[i].GroupResource()]
+	}
+	for _, feature := range c.Needs {
+		layout.Needs = append(layout.Needs, string(feature))
+	}
+	return layout
+}
+
+// Current is the layout in force.
+func (o *Operator) Current() *ownership.Layout { return o.NS.Ledger.Layouts[o.Record.Layout] }
+
+// TargetID names the layout that pods are assigned by: the next one, or else the one in force.
+func (o *Operator) TargetID() string {
+	if o.Record.Next != "" {
+		return o.Record.Next
+	}
+	return o.Record.Layout
+}
+
+// Target is the layout that TargetID names.
+func (o *Operator) Target() *ownership.Layout { return o.NS.Ledger.Layouts[o.TargetID()] }
+
+// Lockless reports whether the operator has no leader election, so that only the mesh keeps a shard's pods from working at once.
+func (o *Operator) Lockless() bool { return o.Target().Lock.Kind == election.None }
+
+// ChangesLive reports whether a pod with the given view can reach the target without a restart. One lock cannot be
+// swapped for another under a running operator.
+func (o *Operator) ChangesLive(view string) bool {
+	return o.Spec.HandoverPolicy == v1alpha1.HandoverLive && o.NS.Ledger.Layouts[view].Lock == o.Target().Lock
+}
+
+// SameView reports whether a shard has the same objects in two layouts.
+func (o *Operator) SameView(shard, layout, other string) bool {
+	return layout == other || o.NS.View(layout, shard).Equal(o.NS.View(other, shard))
+}
+
+// PodsIn returns the pods that are assigned to a shard.
+func (o *Operator) PodsIn(shard string) []*Member {
+	return Filter(o.Pods, func(m *Member) bool { return m.Shard == shard && m.Is(Assigned) })
+}
+
+// PodsOf returns a workload's live pods.
+func (o *Operator) PodsOf(workload string) []*Member {
+	return Filter(o.Pods, func(m *Member) bool { return m.Info.Live() && m.Info.Workload == workload })
+}
+
+// UpToDate reports whether a pod is of its workload's newest revision.
+func (o *Operator) UpToDate(m *Member) bool {
+	w := o.NS.Workloads[m.Info.Workload]
+	return w == nil || w.Revision == m.Info.Revision
+}
+
+// Eligible names the shards that a pod may serve: those that reserve it, or else those that reserve no pods.
+func (o *Operator) Eligible(layout *ownership.Layout, podLabels labels.Set) []string {
+	var reserved, open []string
+	for _, shard := range layout.Shards {
+		if shard.PodSelector == "" {
+			open = append(open, shard.Name)
+		} else if o.NS.Selects(shard.PodSelector, podLabels) {
+			reserved = append(reserved, shard.Name)
+		}
+	}
+	if len(reserved) > 0 {
+		return reserved
+	}
+	return open
+}
+
+// ShardsOf returns the shards that a workload serves, the canary first and the dedicated ones last.
+func (o *Operator) ShardsOf(workload string) []string {
+	shards := o.Eligible(o.Target(), o.NS.Workloads[workload].Labels)
+	slices.SortStableFunc(shards, CompareShards)
+	return shards
+}
+
+// Fits reports whether a pod can serve its shard in the target layout.
+func (o *Operator) Fits(m *Member) bool {
+	return slices.Contains(o.Eligible(o.Target(), m.Info.Labels), m.Shard) &&
+		(m.Wait || o.ChangesLive(m.View) || o.SameView(m.Shard, m.View, o.TargetID()))
+}
+
+// Settled reports whether no handover is under way.
+func (o *Operator) Settled() bool {
+	return o.Record.Next == "" && !slices.ContainsFunc(o.Pods, func(m *Member) bool {
+		return m.Info.Live() && (len(m.Held) > 0 || m.Leaving && m.Info.Replaceable) || m.Is(Assigned) && m.View != o.Record.Layout
+	})
+}
+
+// ExpectsPods reports whether any of the workloads is about to bring a pod.
+func (o *Operator) ExpectsPods() bool { return slices.ContainsFunc(o.Workloads, o.Expects) }
+
+// Expects reports whether a workload is about to bring a pod that could be given a shard.
+func (o *Operator) Expects(workload string) bool {
+	w, all, old := o.NS.Workloads[workload], 0, 0
+	count := func(pod *PodInfo) {
+		if pod.Workload == workload {
+			all++
+			if pod.Revision != w.Revision {
+				old++
+			}
+		}
+	}
+	for _, m := range o.Pods {
+		if m.Is(Assigned, Spare) {
+			count(m.Info)
+		}
+	}
+	for _, pod := range o.Outsiders {
+		if !w.Meshed && pod.Live() { // otherwise it is about to be replaced
+			count(pod)
+		}
+	}
+	return all < w.Replicas || old < w.Old().Replicas
+}
+
+// Lacking returns the pods whose proxies have answered, and lack a feature that a layout needs.
+func (o *Operator) Lacking(layout *ownership.Layout) []*Member {
+	return Filter(o.Pods, func(m *Member) bool { return m.Staying() && m.Ack != nil && !m.Ack.Understands(layout) })
+}

@@ -1,0 +1,106 @@
+package rollout
+
+import (
+	"slices"
+
+	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
+	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/placement"
+)
+
+// A Deployment is paced through its pods' readiness gates. Whenever its old pods and its ready new ones are more than
+// its replicas, it removes an old one: an unready one first, and otherwise the one with the lowest deletion cost.
+
+// admittedNew returns the pods of the newest revision that are ready, or allowed to be.
+func (r Rollout) admittedNew() []*model.Member {
+	return model.Filter(r.pods(), func(m *model.Member) bool { return m.Admitted && !m.Evict && r.o.UpToDate(m) })
+}
+
+// committed counts the pods that the Deployment compares with its replicas.
+func (r Rollout) committed() int { return r.workload.Old().Replicas + len(r.admittedNew()) }
+
+// HasRoomFor implements placement.Rollouts. Admitting one too many of the newest revision would cost some shard an old
+// pod; one too many of an abandoned revision would start it for nothing.
+func (rs Rollouts) HasRoomFor(m *model.Member) bool {
+	r, paced := rs.of(m.Info.Workload)
+	switch {
+	case !paced || r.workload.Stateful || r.Phase() == Complete:
+		return true
+	case !rs.UpToDate(m):
+		return len(model.Filter(r.pods(), func(other *model.Member) bool { return other.Admitted && other.Staying() })) < r.workload.Replicas
+	case len(r.admittedNew()) >= r.roomForNew():
+		return false
+	}
+	// An old pod that no held shard needs gives way to one for a shard that has none.
+	empty := slices.ContainsFunc(r.placer().OpenTo(rs.Target(), m), func(shard string) bool {
+		return (m.Shard == "" || m.Shard == shard) && !slices.ContainsFunc(rs.PodsIn(shard), func(other *model.Member) bool { return other.Admitted })
+	})
+	return r.committed() < r.workload.Replicas || empty && !rs.Expects(r.Name)
+}
+
+// replaceInDeployment starts a new pod in the shard, on trial, with its gate shut. When that works, it displaces an old
+// pod, waits until the Deployment can tell, and admits the new one. It returns the old pod while it is to be displaced.
+func (r Rollout) replaceInDeployment(next *model.Member, fresh []*model.Member) (displaced *model.Member) {
+	sets := r.workload.Old()
+	old := model.Filter(r.pods(), func(m *model.Member) bool { return !r.o.UpToDate(m) })
+	if r.committed() > r.workload.Replicas || len(old) > sets.Replicas {
+		r.stall("waiting for the Deployment to remove an old pod")
+		return nil
+	}
+	trial := slices.IndexFunc(fresh, func(m *model.Member) bool { return !m.Admitted })
+	if trial < 0 {
+		r.startTrial()
+		return nil
+	}
+	if i := slices.IndexFunc(fresh, func(m *model.Member) bool { return !working(m) }); i >= 0 {
+		r.stall("waiting for pod " + fresh[i].Name + " to be ready")
+		return nil
+	}
+
+	ready := 0
+	for _, m := range old {
+		switch {
+		case m.Info.Ready:
+			ready++
+		case m.Shard == "" && (len(r.placer().OpenTo(r.o.Target(), m)) == 0 || m.Is(model.Spare) && !m.Admitted):
+			next = m // no shard has a place for it, and it is the next to go whatever we do
+		case m.Shard != r.Shard:
+			r.stall("waiting for pod " + m.Name + " to be ready, or the Deployment would remove it")
+			return nil
+		}
+	}
+	marked := !next.Info.Ready || r.staysReady(next) && next.Info.DeletionCost == placement.DisplacedCost
+	if next.Displaced && marked && len(old) == sets.Replicas && ready == sets.Available {
+		fresh[trial].Admit()
+	}
+	return next
+}
+
+func (r Rollout) startTrial() {
+	pods := r.pods()
+	if i := slices.IndexFunc(pods, func(m *model.Member) bool {
+		return m.Is(model.Spare) && r.o.UpToDate(m) && m.Ack.Understands(r.o.Target())
+	}); i >= 0 {
+		r.placer().Assign(pods[i], r.Shard)
+		return
+	}
+	// A pod left on trial in another shard uses up the surge.
+	for _, m := range pods {
+		if m.Is(model.Assigned) && !m.Admitted && r.o.UpToDate(m) && len(r.o.PodsIn(m.Shard)) > 1 {
+			m.Remove()
+		}
+	}
+	r.stall("waiting for a new pod to start")
+}
+
+// staysReady reports whether a displaced pod keeps its gate open, because a budget cannot spare it. Its deletion cost
+// then picks it out, which works only among the pods of one ReplicaSet.
+func (r Rollout) staysReady(m *model.Member) bool {
+	return r.workload.OldSets[m.Info.Revision].Replicas == r.workload.Old().Replicas && !r.o.NS.HasSlack(m)
+}
+
+// GateOpen reports whether a pod's readiness gate should be open.
+func (rs Rollouts) GateOpen(m *model.Member) bool {
+	r, paced := rs.of(m.Info.Workload)
+	// The gate is not shut late, when the new pod has been admitted and the budget has room again.
+	return m.Admitted && (!m.Displaced || paced && m.Info.GateOpen && (r.staysReady(m) || r.committed() > r.workload.Replicas))
+}

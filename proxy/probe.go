@@ -1,0 +1,42 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+)
+
+// probeRetry is the pause while the sidecar has not opened its port yet.
+const probeRetry = 20 * time.Millisecond
+
+// AwaitStartup is the sidecar's startup probe. It returns as soon as the sidecar at adminAddr lets the operator start, or with
+// the reason why it does not when ctx ends.
+//
+// The kubelet runs it inside the container, because a service mesh's CNI plugin would capture an HTTP probe.
+func AwaitStartup(ctx context.Context, adminAddr string) error {
+	client := &http.Client{Transport: &http.Transport{}} // No HTTP_PROXY applies.
+	r, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+adminAddr+podspec.StartupPath, nil)
+	if err != nil {
+		return err
+	}
+	for why := errors.New("the sidecar does not answer"); ; {
+		if resp, err := client.Do(r); err == nil {
+			text, _ := io.ReadAll(resp.Body) // The status says enough.
+			_ = resp.Body.Close()
+			if resp.StatusCode == http.StatusOK {
+				return nil
+			}
+			why = errors.New(strings.TrimSpace(string(text)))
+		}
+		select {
+		case <-ctx.Done():
+			return why
+		case <-time.After(probeRetry):
+		}
+	}
+}
