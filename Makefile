@@ -10,7 +10,8 @@ export CGO_ENABLED := 0
 RUN ?= .
 PKG ?= ./e2e
 PARALLEL ?= 4
-IMAGES ?= $(basename $(notdir $(wildcard hack/images/*.yaml)))
+SLOW_IMAGES := java-operator ruby-operator
+IMAGES ?= $(filter-out $(SLOW_IMAGES),$(basename $(notdir $(wildcard hack/images/*.yaml))))
 TAG ?= $(shell git describe --tags --always --dirty)
 SOAK ?= 10m
 ARCHS ?= amd64,arm64
@@ -23,9 +24,10 @@ else
 E2E_TEST := go test -exec "'$(CURDIR)/hack/cluster' run"
 E2E_SETUP := deploy images
 endif
-E2E_TEST += -tags e2e -count 1 -v -parallel $(PARALLEL)
+TAGS ?= e2e
+E2E_TEST += -tags $(TAGS) -count 1 -v -parallel $(PARALLEL)
 
-.PHONY: help demo cluster deploy images down test unit e2e e2e-run e2e-kind chaos bench lint verify govulncheck generate release
+.PHONY: help demo cluster deploy images down test unit race e2e e2e-run e2e-kind e2e-languages chaos simulate bench lint verify govulncheck generate release
 
 help: ## List the targets; docs/development.md lists the variables
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -45,12 +47,19 @@ images: cluster ## Build and load the tests' images (IMAGES="NAME ..." for some)
 down: ## Stop the local cluster and delete its data
 	@hack/cluster down
 
-test: unit e2e ## Run all tests, after fetching what they need
+test: unit race e2e ## Run all tests, after fetching what they need
 
 unit: ## Run the unit and integration tests
 	@hack/tool etcd >/dev/null && hack/tool kube-apiserver >/dev/null
 	go test -timeout 15m ./...
 	go -C hack test -count 1 -timeout 30m ./...
+
+# The race detector needs cgo, and so a build of its own: these are the packages in which goroutines share memory.
+race: ## Run the tests of the concurrent packages under the race detector
+	CGO_ENABLED=1 go test -race -timeout 15m ./internal/state ./proxy/... ./manager ./manager/internal/backfill ./manager/internal/enroll ./certs/...
+
+simulate: ## Run 100,000 schedules of the planner's simulation
+	go test -timeout 2h -run '^TestSimulated' ./manager/internal/plan -schedules 80000
 
 e2e: $(E2E_SETUP) e2e-run ## Deploy, then run the end-to-end tests (RUN=TestName for some)
 
@@ -59,6 +68,9 @@ e2e-run: ## Run the end-to-end tests against what is deployed
 
 e2e-kind: ## Run the end-to-end tests on kind
 	CLUSTER_PROVIDER=kind $(MAKE) e2e
+
+e2e-languages: ## Run the Java and Ruby operators (needs javac and micromamba)
+	$(MAKE) e2e IMAGES='$(SLOW_IMAGES)' TAGS=e2e,slow RUN='^Test(Java|Ruby)Operator'
 
 chaos: $(E2E_SETUP) ## Run the chaos test for long (CHAOS_SEED=N repeats a schedule)
 	CHAOS_ROUNDS=$${CHAOS_ROUNDS:-10} CHAOS_SEED=$${CHAOS_SEED:-$$RANDOM} $(E2E_TEST) -timeout 3h -run '^TestChaos$$' $(PKG)

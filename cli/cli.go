@@ -5,6 +5,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -39,10 +40,13 @@ func Run(ctx context.Context, args []string, streams genericiooptions.IOStreams)
 	if err == nil {
 		return 0
 	}
+	if errors.Is(err, errWouldChange) {
+		return 2
+	}
 	if meta.IsNoMatchError(err) {
 		err = fmt.Errorf("the mesh is not installed in this cluster: run `ctrlmesh install` (%w)", err)
 	}
-	a.say("error: %v", err)
+	a.say("error: %s", printableLines(err.Error()))
 	return 1
 }
 
@@ -65,7 +69,8 @@ func (a *app) rootCommand() *cobra.Command {
 	_ = root.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
 	_ = root.RegisterFlagCompletionFunc("namespace", a.complete(namespaceKind))
 	root.AddCommand(
-		a.installCommand(), a.uninstallCommand(), a.checkCommand(), a.statusCommand(), a.ownerCommand(), a.topCommand(), a.versionCommand(),
+		a.installCommand(), a.uninstallCommand(), a.checkCommand(), a.suggestCommand(), a.previewCommand(),
+		a.statusCommand(), a.ownerCommand(), a.topCommand(), a.versionCommand(),
 		group("rollout", "Follow and steer a shard-by-shard rollout", a.rolloutStatusCommand(), a.promoteCommand(), a.pauseCommand(), a.resumeCommand()),
 		group("breaker", "Operate circuit breakers", a.resetCommand()),
 		group("certs", "Operate the webhook's certificates", a.rotateCommand()),

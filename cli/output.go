@@ -90,3 +90,12 @@ func (o outcome) text(p *page) { p.line("%s", o.Message) }
 func (a *app) done(format string, args ...any) error {
 	return a.print(outcome{fmt.Sprintf(format, args...)})
 }
+
+// printableLines is printable for an error, which may quote a pod's log.
+func printableLines(text string) string {
+	lines := strings.Split(text, "\n")
+	for i := range lines {
+		lines[i] = printable(lines[i])
+	}
+	return strings.Join(lines, "\n")
+}

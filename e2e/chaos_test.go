@@ -32,6 +32,9 @@ type chaos struct {
 	restart, live *harness.Operator
 	// causes are the times of the changes and faults that each operator has met, for the judge.
 	causes map[*harness.Operator][]time.Time
+	// fault is the one being injected, and hits counts by fault how often it has met a handover.
+	fault string
+	hits  map[string]int
 }
 
 type chaosFault struct {
@@ -49,7 +52,7 @@ func chaosSetting(t *testing.T, name string) uint64 {
 // TestChaos is not parallel: it takes the manager and the apiserver away.
 func TestChaos(t *testing.T) {
 	c := &chaos{Cluster: harness.New(t), t: t, random: rand.New(rand.NewPCG(chaosSetting(t, "CHAOS_SEED"), 0))}
-	c.causes = map[*harness.Operator][]time.Time{}
+	c.causes, c.hits = map[*harness.Operator][]time.Time{}, map[string]int{}
 	c.restart, c.live = c.start("chaos-restart", v1alpha1.HandoverRestart), c.start("chaos-live", v1alpha1.HandoverLive)
 	c.settle()
 	for _, op := range c.operators() {
@@ -70,6 +73,7 @@ func TestChaos(t *testing.T) {
 		return nil
 	})
 	require.Equal(t, []string{want}, c.restart.SeenDeleted())
+	t.Logf("faults that met a handover: %v", c.hits)
 	t.Logf("judged %d writes under Restart and %d under Live", len(c.restart.WidgetWrites()), len(c.live.WidgetWrites()))
 }
 
@@ -100,7 +104,7 @@ func (c *chaos) round() {
 		{"a killed proxy", func() { c.signalLeaders(podspec.ProxyContainer, "KILL") }},
 		{"a frozen proxy", c.freezeProxies},
 		{"a killed manager", c.killManager},
-		{"an apiserver restart", func() { c.RestartAPIServer(); c.noteCause(c.operators()...) }},
+		{"an apiserver restart", func() { c.noteHandovers(c.operators()...); c.RestartAPIServer(); c.noteCause(c.operators()...) }},
 	}
 	c.random.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
 	for i, step := range []struct {
@@ -115,6 +119,7 @@ func (c *chaos) round() {
 	} {
 		c.t.Logf("%s: %s, with %s", time.Now().Format(time.TimeOnly), step.name, faults[i].name)
 		c.noteCause(c.operators()...)
+		c.fault = faults[i].name
 		for _, op := range c.operators() {
 			op.Shard(step.change)
 		}
@@ -122,7 +127,21 @@ func (c *chaos) round() {
 		faults[i].inject()
 		c.settle()
 	}
+	for _, fault := range faults {
+		require.Positive(c.t, c.hits[fault.name], "%s came too late for any handover, so it tested nothing", fault.name)
+	}
 	c.controlPlaneOutage()
+}
+
+// noteHandovers counts a hit for each operator whose latest spec is not in force yet. It is called as the fault strikes.
+func (c *chaos) noteHandovers(operators ...*harness.Operator) {
+	for _, op := range operators {
+		config, err := c.ShardingConfig(op.Namespace, harness.ConfigName)
+		require.NoError(c.t, err)
+		if config.Status.ObservedGeneration < config.Generation || harness.HasCondition(config, v1alpha1.ConditionReady, metav1.ConditionFalse, "HandingOver") == nil {
+			c.hits[c.fault]++
+		}
+	}
 }
 
 // settle waits until all is served again, and judges the run so far.
@@ -153,6 +172,7 @@ func (c *chaos) signalLeaders(container, signal string) map[string]string {
 			pods[op.Namespace] = led[choice%len(led)].Leader
 			return c.Signal(op.Namespace, pods[op.Namespace], container, signal)
 		})
+		c.noteHandovers(op)
 		c.noteCause(op)
 	}
 	return pods
@@ -171,6 +191,7 @@ func (c *chaos) freezeProxies() {
 }
 
 func (c *chaos) killManager() {
+	defer c.noteHandovers(c.operators()...)
 	for _, pod := range c.ManagerPods() {
 		require.NoError(c.t, c.Signal(pod.Namespace, pod.Name, pod.Spec.Containers[0].Name, "KILL"))
 	}

@@ -62,6 +62,7 @@ func TestCLIOperatesAShardedOperator(t *testing.T) {
 	ns, tenants := "--namespace="+op.Namespace, c.Tenants(8)
 	op.CreateWidgets(tenants[:4]...)
 	op.Shard(func(spec *v1alpha1.ShardingConfigSpec) {
+		spec.LabelPolicy = v1alpha1.LabelsManaged
 		spec.Root.Shards, spec.Rollout = 2, &v1alpha1.Rollout{Shards: []string{"0"}, Soak: &metav1.Duration{Duration: time.Second}}
 	})
 	op.Deploy(harness.Workload{Replicas: 2, Sharded: true})
@@ -174,7 +175,9 @@ func TestUninstallLeavesOperatorsRunning(t *testing.T) {
 
 	op := c.NewOperator("uninstall")
 	op.CreateWidgets(c.Tenants(6)...)
-	op.Shard(harness.Shards(2))
+	op.Shard(func(spec *v1alpha1.ShardingConfigSpec) {
+		spec.Root.Shards, spec.LabelPolicy = 2, v1alpha1.LabelsManaged
+	})
 	op.Deploy(harness.Workload{Replicas: 2, Sharded: true})
 	op.AwaitSharded(2)
 	op.Churn(200 * time.Millisecond)

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/e2e/internal/audit"
@@ -28,9 +27,6 @@ func BenchmarkHandover(b *testing.B) {
 			op.Deploy(harness.Workload{Replicas: pods, Sharded: true})
 			op.AwaitSharded(pods)
 			ownersBefore, shardsBefore := op.Owners(), c.ShardOfPod(op.Namespace)
-			c.AwaitConfig(op.Namespace, harness.ConfigName, "slot labels", func(config *v1alpha1.ShardingConfig) error {
-				return harness.HasCondition(config, v1alpha1.ConditionLabelled, metav1.ConditionTrue)
-			})
 			op.Churn(20 * time.Millisecond)
 			op.Converge()
 

@@ -3,16 +3,15 @@
 package e2e
 
 import (
-	"context"
-	"fmt"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/e2e/internal/harness"
@@ -22,15 +21,7 @@ import (
 // Not parallel: it swaps the installed mesh for the chart, and that for the kustomize base.
 func TestInstallsAndUpgradesRestartNoOperator(t *testing.T) {
 	c := harness.New(t)
-	binary, err := repo.Tool("helm")
-	require.NoError(t, err)
-	helm := func(args ...string) error {
-		output, err := exec.CommandContext(context.Background(), binary, append(args, "--namespace", harness.MeshNamespace)...).CombinedOutput()
-		if err != nil {
-			return fmt.Errorf("helm %q: %w: %s", args, err, output)
-		}
-		return nil
-	}
+	helm := func(args ...string) error { return c.Helm(harness.MeshNamespace, args...) }
 	chart, base := filepath.Join(repo.Root(), "charts", "ctrlmesh"), filepath.Join(repo.Root(), "manifests")
 
 	op := c.NewOperator("helm")
@@ -57,7 +48,7 @@ func TestInstallsAndUpgradesRestartNoOperator(t *testing.T) {
 		c.AwaitManager()
 	})
 	// The manager goes first, while it may still release its lock. The CRDs stay, and with them the ShardingConfig.
-	_, err = c.Kubectl("delete", "--namespace", harness.MeshNamespace, "deployment/"+harness.ManagerName)
+	_, err := c.Kubectl("delete", "--namespace", harness.MeshNamespace, "deployment/"+harness.ManagerName)
 	require.NoError(t, err)
 	c.AwaitPods(harness.MeshNamespace, "app.kubernetes.io/name=ctrlmesh", 0)
 	_, err = c.Kubectl("delete", "--namespace", harness.MeshNamespace, "--selector", "app.kubernetes.io/name=ctrlmesh",
@@ -68,6 +59,7 @@ func TestInstallsAndUpgradesRestartNoOperator(t *testing.T) {
 
 	require.NoError(t, helm("install", "ctrlmesh", chart, "--take-ownership", "--force-conflicts"))
 	c.AwaitManager()
+	actAsAKS(t, c)
 	require.NoError(t, helm("upgrade", "ctrlmesh", chart, "--set", "images.proxy=ctrlmesh.dev/proxy:next"))
 	_, err = c.Kubectl("rollout", "status", "--namespace", harness.MeshNamespace, "deployment/"+harness.ManagerName)
 	require.NoError(t, err)
@@ -78,4 +70,21 @@ func TestInstallsAndUpgradesRestartNoOperator(t *testing.T) {
 	op.AwaitSharded(2)
 	op.Converge()
 	require.Equal(t, before, restarts())
+}
+
+// actAsAKS does what AKS's admissions enforcer does: under its own field manager, it adds to the namespaceSelector of
+// each webhook whose configuration has not opted out.
+func actAsAKS(t *testing.T, c *harness.Cluster) {
+	for _, kind := range []string{"MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"} {
+		list := &metav1.PartialObjectMetadataList{TypeMeta: metav1.TypeMeta{APIVersion: "admissionregistration.k8s.io/v1", Kind: kind + "List"}}
+		require.NoError(t, c.Client.List(t.Context(), list, client.MatchingLabels{"app.kubernetes.io/name": "ctrlmesh"}))
+		require.NotEmpty(t, list.Items)
+		for _, configuration := range list.Items {
+			if configuration.Annotations["admissions.enforcer/disabled"] != "true" {
+				_, err := c.Kubectl("patch", kind, configuration.Name, "--field-manager=admissionsenforcer", "--type=json", "--patch",
+					`[{"op": "add", "path": "/webhooks/0/namespaceSelector/matchExpressions", "value": [{"key": "control-plane", "operator": "DoesNotExist"}]}]`)
+				require.NoError(t, err)
+			}
+		}
+	}
 }

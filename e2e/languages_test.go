@@ -19,7 +19,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/e2e/internal/harness"
 )
 
-// noteOperator is examples/python or examples/node, in a namespace of its own.
+// noteOperator is one of the examples that count the words of Notes, in a namespace of its own.
 type noteOperator struct {
 	*harness.Cluster
 	t                      *testing.T
@@ -82,11 +82,17 @@ func (o *noteOperator) throttle() v1alpha1.CircuitBreakerStatus {
 	return breaker.Status
 }
 
-func TestPythonOperator(t *testing.T) { testNoteOperator(t, "python") }
-func TestNodeOperator(t *testing.T)   { testNoteOperator(t, "node") }
-
-func testNoteOperator(t *testing.T, language string) {
+func TestPythonOperator(t *testing.T) {
 	t.Parallel()
+	testNoteOperator(t, "python")
+}
+
+func TestNodeOperator(t *testing.T) {
+	t.Parallel()
+	testNoteOperator(t, "node")
+}
+
+func testNoteOperator(t *testing.T, language string) *noteOperator {
 	c := harness.New(t)
 	o := &noteOperator{Cluster: c, t: t, namespace: c.Namespace(language), name: language + "-operator", group: language + ".example.com", tenants: c.Tenants(6)}
 	c.Apply("", c.ReadFile("examples/"+language+"/crd.yaml"))
@@ -139,4 +145,5 @@ spec:
 	writes := c.Writes(o.namespace, "notes")
 	require.NotEmpty(t, writes)
 	require.Empty(t, audit.Judge(writes, audit.ByNamespace))
+	return o
 }

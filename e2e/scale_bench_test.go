@@ -47,14 +47,20 @@ func scaleQuantile(values []float64, q float64) float64 {
 
 // BenchmarkScaleCache fills one operator's cache at a time, so that the shards do not compete for this machine's cores.
 // The ratios are those of the largest shard; each has a mean over the shards beside it.
-func BenchmarkScaleCache(b *testing.B) {
+func BenchmarkScaleCache(b *testing.B) { benchmarkCache(b, *scaleNamespaces) }
+
+func benchmarkCache(b *testing.B, namespaces int) {
 	l := newLoadBench(b)
-	l.populate(0, *scaleObjects, l.Tenants(*scaleNamespaces), "idle", false)
+	tenants := l.Tenants(namespaces)
+	l.populate(0, *scaleObjects, tenants, "idle", false)
 	pods := append(l.deploy("unsharded", 1, "", "--workers=0"), l.deploy("sharded", 4, fourShards, "--workers=0")...)
 
+	// This is each new pod's first list. It also warms up connections and the apiserver's caches.
+	var first []float64
 	for _, pod := range pods {
-		l.ask(pod, "/sync") // connections and the apiserver's caches warm up
+		first = append(first, float64(l.ask(pod, "/sync").NetworkBytes))
 	}
+	b.ReportMetric(slices.Max(first[1:])/first[0], "first-list-ratio")
 	samples := make([][]loadStats, len(pods))
 	for range *scaleRounds {
 		total := 0
@@ -84,6 +90,28 @@ func BenchmarkScaleCache(b *testing.B) {
 		b.ReportMetric(slices.Max(medians[1:])/medians[0], measure.name+"-ratio")
 		b.ReportMetric((medians[1]+medians[2]+medians[3]+medians[4])/4/medians[0], measure.name+"-mean-ratio")
 	}
+
+	// Each pod keeps a watch open while one more object is made in every namespace, and at least 2,000 in all.
+	var before []loadStats
+	for _, pod := range pods {
+		before = append(before, l.ask(pod, "/watch"))
+	}
+	more := max(namespaces, 2000)
+	l.populate(0, more, tenants, "more", false)
+	var watched []float64
+	l.Await("the events", func() error {
+		total := 0
+		watched = nil
+		for i, pod := range pods {
+			after := l.ask(pod, "/watch")
+			total, watched = total+after.Objects, append(watched, float64(after.NetworkBytes-before[i].NetworkBytes))
+		}
+		if total != 2*(*scaleObjects+more) {
+			return fmt.Errorf("the caches hold %d objects", total)
+		}
+		return nil
+	})
+	b.ReportMetric(slices.Max(watched[1:])/watched[0], "watch-ratio")
 }
 
 // BenchmarkScaleThroughput keeps the queue full for an operator with two workers and an outside call of 200 ms.
@@ -178,7 +206,7 @@ func BenchmarkScaleManagerMemory(b *testing.B) {
 	peak := func(from, to int) (mib float64) {
 		l.populate(from, to, tenants, "idle", false)
 		l.StopManager()()
-		l.shard("memory", fourShards)
+		l.shard("memory", fourShards+", labelPolicy: Managed")
 		defer l.remove("memory")
 		l.AwaitConfig(l.namespace, "memory", "the backfill", func(config *v1alpha1.ShardingConfig) error {
 			var leases coordinationv1.LeaseList
@@ -258,3 +286,6 @@ func (l *loadBench) waitForRules(pod string) time.Duration {
 	l.b.Fatalf("the sidecar of %s has not logged that its operator may start", pod)
 	return 0
 }
+
+// BenchmarkScaleWideCache has more namespaces than a selector can name. They stay in the cluster, so it comes last.
+func BenchmarkScaleWideCache(b *testing.B) { benchmarkCache(b, 10**scaleNamespaces) }

@@ -31,7 +31,7 @@ type loadBench struct {
 	*harness.Cluster
 	b                *testing.B
 	namespace, group string
-	// unlabelled, unless 0, leaves one object in so many without its slot label.
+	// unlabelled, unless 0, has all objects but one in so many made with their slot label.
 	unlabelled int
 }
 
@@ -105,13 +105,13 @@ func (l *loadBench) object(namespace, name string, busy bool) *unstructured.Unst
 	return object
 }
 
-// populate creates the objects numbered from from up to to. It labels them itself, which saves waiting for a backfill.
+// populate creates the objects numbered from from up to to.
 func (l *loadBench) populate(from, to int, namespaces []string, prefix string, busy bool) {
 	group, ctx := errgroup.WithContext(l.b.Context())
 	group.SetLimit(16)
 	for i := from; i < to && ctx.Err() == nil; i++ {
 		object := l.object(namespaces[i%len(namespaces)], fmt.Sprint(prefix, "-", i), busy)
-		if l.unlabelled == 0 || i%l.unlabelled != 0 {
+		if l.unlabelled > 0 && i%l.unlabelled != 0 {
 			labels := object.GetLabels()
 			labels[ownership.NamespaceSlotLabel] = strconv.Itoa(ownership.Slot(object.GetNamespace()))
 			object.SetLabels(labels)

@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/e2e/internal/audit"
 	"ctrlmesh.dev/ctrlmesh/e2e/internal/harness"
+	widgetv1 "ctrlmesh.dev/ctrlmesh/examples/widget/api/v1"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 )
@@ -25,7 +27,7 @@ func TestShardsSplitTheWorkAndFailOver(t *testing.T) {
 	c := harness.New(t)
 	op := c.NewOperator("split")
 	tenants := c.Tenants(30)
-	op.CreateWidgets(tenants[:15]...) // these get their slot label by backfill, the rest by webhook
+	op.CreateWidgets(tenants[:15]...)
 	op.Shard(harness.Shards(3))
 	op.Deploy(harness.Workload{Replicas: 6, Sharded: true})
 	status := op.AwaitSharded(6)
@@ -74,9 +76,14 @@ func TestShardsSplitTheWorkAndFailOver(t *testing.T) {
 	}
 	op.RequireOneWriter()
 	require.Empty(t, op.SeenDeleted())
+	require.False(t, slices.ContainsFunc(c.Writes(harness.MeshNamespace, "widgets", "deployments"), func(w audit.Request) bool { return w.Name == op.Namespace }),
+		"the mesh wrote to one of the operator's objects")
+	require.False(t, slices.ContainsFunc(op.Widgets(), func(w widgetv1.Widget) bool { return len(w.Labels) > 0 }), "the mesh labelled a Widget")
+	require.True(t, slices.ContainsFunc(c.Audit(op.Namespace), func(r audit.Request) bool { return strings.Contains(r.URI, "metadata.namespace!=tenant-") }),
+		"the apiserver was not asked to leave other shards' namespaces out")
 }
 
-// This one also has a StatefulSet, a lock in another namespace, and no slot labels.
+// This one also has a StatefulSet, a lock in another namespace, and slot labels.
 func TestCanaryAndDedicatedShards(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
@@ -98,7 +105,7 @@ subjects: [{kind: ServiceAccount, name: widget-operator, namespace: %[1]s}]
 	large := map[string]string{"size": "large"}
 	op.Shard(func(spec *v1alpha1.ShardingConfigSpec) {
 		spec.LeaderElection.Namespace, spec.LeaderElection.Name = "tenant-0", op.Namespace
-		spec.LabelPolicy = v1alpha1.LabelsNone
+		spec.LabelPolicy = v1alpha1.LabelsManaged
 		spec.Root = v1alpha1.Root{Shards: 1, Canary: &v1alpha1.Canary{Namespaces: []v1alpha1.NamespacePattern{"tenant-2*"}}}
 		spec.Limits = []v1alpha1.DedicatedShard{{
 			Name: "big", Namespaces: []v1alpha1.NamespacePattern{"tenant-7", "tenant-21"}, PodSelector: &metav1.LabelSelector{MatchLabels: large},
@@ -135,6 +142,6 @@ subjects: [{kind: ServiceAccount, name: widget-operator, namespace: %[1]s}]
 	op.RequireOneWriter(raised)
 	require.Empty(t, op.SeenDeleted())
 	for _, widget := range op.Widgets() {
-		require.NotContains(t, widget.Labels, ownership.NamespaceSlotLabel)
+		require.Contains(t, widget.Labels, ownership.NamespaceSlotLabel)
 	}
 }

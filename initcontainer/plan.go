@@ -7,7 +7,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 )
 
-// chain holds the mesh's rules in the nat table, apart from those of other software in the pod.
+// chain holds the mesh's rules in each table, apart from those of other software in the pod.
 const chain = "CTRLMESH"
 
 type rule struct {

@@ -34,7 +34,7 @@ func Run(ctx context.Context, pod podspec.Runtime, out io.Writer) error {
 }
 
 func redirect(ctx context.Context, b backend, pod podspec.Runtime) error {
-	if err := b.apply(plan(pod)); err != nil {
+	if err := b.apply("nat", plan(pod)); err != nil {
 		return err
 	}
 	for _, r := range pod.Redirects {

@@ -10,6 +10,7 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/certs"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+	"ctrlmesh.dev/ctrlmesh/internal/preview"
 )
 
 // Options describe the pod that a proxy runs in.
@@ -26,6 +27,9 @@ type Options struct {
 	AdminAddr string
 	// EgressAddr is "" if the pod has no egress.
 	EgressAddr string
+
+	// Preview makes the pod a copy that changes nothing.
+	Preview *preview.Spec
 
 	Version string
 	Log     *zap.Logger

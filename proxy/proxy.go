@@ -19,6 +19,7 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/internal/state"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/control"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/dryrun"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/egress"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/fence"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/front"
@@ -44,6 +45,8 @@ type Proxy struct {
 	control    *control.Loop
 	namespaces *control.NamespaceSource
 	leaf       *tls.Certificate
+	// copy is nil except in a preview.
+	copy *dryrun.Copy
 
 	api   []net.Listener
 	admin net.Listener
@@ -85,6 +88,9 @@ func assemble(opts Options) (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
+	if opts.Preview != nil {
+		p.copy = dryrun.New(opts.Preview)
+	}
 	p.namespaces = control.NewNamespaceSource(client, opts.Pod.PodNamespace)
 	p.control = control.New(control.Options{
 		Namespace: opts.Pod.PodNamespace, PodUID: opts.Pod.PodUID, Version: opts.Version,
@@ -97,6 +103,9 @@ func assemble(opts Options) (*Proxy, error) {
 
 // chain is the way of every request. docs/architecture.md gives the reasons for the order.
 func (p *Proxy) chain() http.RoundTripper {
+	if p.copy != nil {
+		return p.previewChain()
+	}
 	return request.Chain(p.upstream,
 		p.metrics.Stage,
 		front.AnswerFailures(p.opts.Log),
@@ -105,7 +114,7 @@ func (p *Proxy) chain() http.RoundTripper {
 		p.traffic.faults.Stage,
 		p.traffic.limits.Stage,
 		egress.WatchForLeaks(p.opts.EgressAddr, p.state.NoteEgressLeak),
-		(&fence.Fence{State: p.state, Refused: p.metrics.Fenced}).Stage,
+		(&fence.Fence{State: p.state, Refused: func(info *request.Info, _ string) { p.metrics.Fenced(info) }}).Stage,
 		(&view.Filter{State: p.state, Namespaces: p.namespaces.Get, Filtered: p.metrics.Filtered}).Stage,
 		p.lock.Stage,
 	)
@@ -139,7 +148,11 @@ func (p *Proxy) Run(ctx context.Context) error {
 	group.Go(func() error { return p.traffic.Run(serving, p.control.Ready()) })
 	group.Go(func() error { p.republish(serving); return nil })
 
-	p.control.Run(ctx)
+	if p.copy != nil {
+		p.runPreview(ctx)
+	} else {
+		p.control.Run(ctx)
+	}
 	closed := errors.Join(api.Close(), admin.Close())
 	stopServing()
 	return errors.Join(group.Wait(), closed)

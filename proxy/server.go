@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+	"ctrlmesh.dev/ctrlmesh/internal/preview"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/front"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 )
@@ -88,6 +89,9 @@ func (p *Proxy) adminServer() *http.Server {
 	// Compression would cost more memory than all the rest of a scrape.
 	mux.Handle("GET "+podspec.MetricsPath, promhttp.HandlerFor(p.registry, promhttp.HandlerOpts{DisableCompression: true}))
 	mux.HandleFunc("GET "+podspec.StartupPath, p.serveStartup)
+	if p.copy != nil {
+		mux.Handle("GET "+preview.Path, p.copy)
+	}
 	return &http.Server{Handler: mux, ReadHeaderTimeout: headerTimeout, IdleTimeout: 2 * time.Minute, ErrorLog: log.New(serverLog{p}, "", 0)}
 }
 

@@ -1,5 +1,5 @@
 // Command ctrlmesh-proxy is what the webhook injects into a pod: "init" redirects its connections, "run" is the sidecar, and
-// "probe" is the sidecar's startup probe.
+// "probe" is the sidecar's startup probe. "preview" is the sidecar of a copy that `ctrlmesh preview` has made.
 package main
 
 import (
@@ -23,6 +23,7 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/initcontainer"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+	"ctrlmesh.dev/ctrlmesh/internal/preview"
 	"ctrlmesh.dev/ctrlmesh/internal/version"
 	"ctrlmesh.dev/ctrlmesh/proxy"
 )
@@ -38,11 +39,18 @@ func main() {
 }
 
 func dispatch(ctx context.Context, args []string) error {
-	if len(args) == 0 || !slices.Contains([]string{"init", "run", "probe"}, args[0]) {
-		return errors.New("usage: ctrlmesh-proxy init | run [flags] | probe")
+	if len(args) == 0 || !slices.Contains([]string{"init", "run", "preview", "probe"}, args[0]) {
+		return errors.New("usage: ctrlmesh-proxy init | run [flags] | preview [flags] | probe")
 	}
-	if args[0] == "run" {
-		return run(ctx, args[1:])
+	var copySpec *preview.Spec
+	if text := os.Getenv(preview.Env); text != "" || args[0] == "preview" {
+		var err error
+		if copySpec, err = preview.ParseSpec(text); err != nil {
+			return err
+		}
+	}
+	if args[0] == "run" || args[0] == "preview" {
+		return run(ctx, args[1:], copySpec)
 	}
 	pod, err := podspec.LoadRuntime(os.Getenv)
 	if err != nil {
@@ -53,10 +61,13 @@ func dispatch(ctx context.Context, args []string) error {
 		defer cancel()
 		return proxy.AwaitStartup(ctx, net.JoinHostPort("127.0.0.1", strconv.Itoa(int(pod.Ports.Admin()))))
 	}
-	return initcontainer.Run(ctx, pod, os.Stdout)
+	if err := initcontainer.Run(ctx, pod, os.Stdout); err != nil || copySpec == nil || copySpec.AllowOutbound {
+		return err
+	}
+	return initcontainer.Isolate(pod)
 }
 
-func run(ctx context.Context, args []string) error {
+func run(ctx context.Context, args []string, copySpec *preview.Spec) error {
 	flags := flag.NewFlagSet("ctrlmesh-proxy run", flag.ExitOnError)
 	root := flags.String("root", "/", "the folder under which the pod's volumes are mounted")
 	level := zapcore.InfoLevel
@@ -76,7 +87,7 @@ func run(ctx context.Context, args []string) error {
 	encoding := zap.NewProductionEncoderConfig()
 	encoding.EncodeTime = zapcore.RFC3339NanoTimeEncoder
 	opts.Log = zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(encoding), zapcore.Lock(os.Stderr), level))
-	opts.Version = version.String()
+	opts.Version, opts.Preview = version.String(), copySpec
 	// At higher verbosity client-go logs bodies.
 	klog.SetLogger(zapr.NewLogger(opts.Log.WithOptions(zap.IncreaseLevel(max(level, zapcore.InfoLevel)))))
 

@@ -1,8 +1,8 @@
 // Command loadoperator is the operator that the scale-out benchmarks measure. It knows nothing of the mesh.
 //
 // Each reconcile waits on a pretended outside call and then writes the object's status. An object with spec.busy is
-// queued again at once, for ever. Over HTTP, /stats tells how much it has done, and /sync fills a fresh cache and tells
-// what that cost.
+// queued again at once, for ever. Over HTTP, /stats tells how much it has done, /sync fills a fresh cache and tells
+// what that cost, and /watch keeps one cache for good and tells what the pod has received so far.
 package main
 
 import (
@@ -15,6 +15,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -39,7 +40,7 @@ type operator struct {
 	reconciles atomic.Int64
 }
 
-// stats is the answer to both paths.
+// stats is the answer to each path.
 type stats struct {
 	Started, Now time.Time
 	Reconciles   int64
@@ -82,6 +83,17 @@ func run() error {
 		return stats{Started: o.started, Now: time.Now(), Reconciles: o.reconciles.Load()}, nil
 	})
 	serve("/sync", o.measureSync)
+	lasting := sync.OnceValue(func() cache.Store {
+		store, informer := o.informer(cache.ResourceEventHandlerFuncs{})
+		go informer.RunWithContext(ctx)
+		cache.WaitForCacheSync(ctx.Done(), informer.HasSynced)
+		return store
+	})
+	serve("/watch", func(context.Context) (s stats, err error) {
+		s.Objects = len(lasting().ListKeys())
+		s.NetworkBytes, err = received()
+		return s, err
+	})
 	failed := make(chan error, 1)
 	go func() { failed <- (&http.Server{Addr: ":8080", ReadHeaderTimeout: time.Minute}).ListenAndServe() }()
 	select {

@@ -48,6 +48,7 @@ spec:
       - name: operator
         image: ctrlmesh.dev/node-operator:dev
         imagePullPolicy: IfNotPresent
+        resources: {requests: {cpu: 10m, memory: 32Mi}}
 ---
 apiVersion: ctrlmesh.dev/v1alpha1
 kind: ShardingConfig

@@ -64,6 +64,7 @@ spec:
       - name: operator
         image: ctrlmesh.dev/python-operator:dev
         imagePullPolicy: IfNotPresent
+        resources: {requests: {cpu: 10m, memory: 32Mi}}
         env:
         - name: POD_NAMESPACE
           valueFrom:

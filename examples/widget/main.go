@@ -33,6 +33,7 @@ func run() error {
 	flag.StringVar(&r.group, "group", widgetv1.Group, "API group of the Widget CRD")
 	flag.StringVar(&r.version, "version", "v1", "version to record in each Widget's status")
 	flag.StringVar(&r.image, "image", "ctrlmesh.dev/pause:dev", "image of the Widgets' pods")
+	flag.StringVar(&r.passEnv, "pass-env", "", "a variable of the operator's own to hand on to those pods, such as HTTP_PROXY")
 	flag.DurationVar(&r.callTime, "call-time", 0, "how long each reconcile waits, as if for an outside service")
 	flag.IntVar(&r.workers, "workers", 2, "how many Widgets to reconcile at once")
 	flag.BoolVar(&options.LeaderElection, "leader-elect", true, "work only while holding the lock")

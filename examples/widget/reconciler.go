@@ -27,6 +27,7 @@ type reconciler struct {
 	group    string
 	version  string
 	image    string
+	passEnv  string
 	callTime time.Duration
 	workers  int
 }
@@ -96,6 +97,9 @@ func (r *reconciler) ensureDeployment(ctx context.Context, widget *widgetv1.Widg
 			deployment.Spec.Template.Spec.Containers = []corev1.Container{{Name: "widget"}}
 		}
 		deployment.Spec.Template.Spec.Containers[0].Image = r.image
+		if r.passEnv != "" {
+			deployment.Spec.Template.Spec.Containers[0].Env = []corev1.EnvVar{{Name: r.passEnv, Value: os.Getenv(r.passEnv)}}
+		}
 		return ctrl.SetControllerReference(widget, deployment, r.client.Scheme())
 	})
 	return err

@@ -11,6 +11,7 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+	"ctrlmesh.dev/ctrlmesh/internal/preview"
 )
 
 const prefix = "ctrlmesh.dev/"
@@ -21,7 +22,7 @@ var meshPrefix = regexp.MustCompile(`(?i)^(ctrl|controller)-?mesh([.][a-z]+)?/`)
 // ownKeys are written by the mesh itself.
 var ownKeys = []string{
 	podspec.MeshedLabel, podspec.ShardLabel, podspec.ManagedLabel, podspec.Enrolled, podspec.OriginalResources,
-	ownership.NamespaceSlotLabel, ownership.NameSlotLabel,
+	ownership.NamespaceSlotLabel, ownership.NameSlotLabel, preview.Annotation, preview.Label,
 }
 
 // maxTypos is how many wrong, missing or extra letters still make a key a misspelling.

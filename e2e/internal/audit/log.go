@@ -7,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/url"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -29,6 +31,15 @@ type Request struct {
 // IsWrite reports whether the request tried to change something, whether or not it succeeded.
 func (r Request) IsWrite() bool {
 	return slices.Contains([]string{"create", "update", "patch", "delete", "deletecollection"}, r.Verb)
+}
+
+// MayStore reports whether the request may have changed what is stored. The log does not show a delete's body, for which
+// the apiserver would ignore the dry run in its URL.
+func (r Request) MayStore() bool {
+	asksOnly := r.Group == "authentication.k8s.io" || r.Group == "authorization.k8s.io" || r.Subresource == "token"
+	deletes := strings.HasPrefix(r.Verb, "delete") || r.Subresource == "eviction"
+	uri, err := url.ParseRequestURI(r.URI)
+	return r.IsWrite() && !asksOnly && (deletes || err != nil || uri.Query().Get("dryRun") != "All")
 }
 
 func (r Request) String() string {

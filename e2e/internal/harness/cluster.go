@@ -220,6 +220,15 @@ func (c *Cluster) Kubectl(args ...string) (string, error) {
 	return run(kubectl, args...)
 }
 
+// Helm runs helm in a namespace.
+func (c *Cluster) Helm(namespace string, args ...string) error {
+	helm, err := repo.Tool("helm")
+	if err == nil {
+		_, err = run(helm, append(args, "--namespace", namespace)...)
+	}
+	return err
+}
+
 func run(program string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
 	defer cancel()

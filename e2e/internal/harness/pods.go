@@ -8,9 +8,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -93,6 +95,42 @@ func clusterCommand(args ...string) error {
 // Signal sends STOP, CONT, KILL or the like to a container's main process. It fails if that is not running.
 func (c *Cluster) Signal(namespace, pod, container, signal string) error {
 	return clusterCommand("signal", namespace, pod, container, signal)
+}
+
+// Freeze stops some containers' main processes. thaw wakes those that are left, also once the pod has gone from the API.
+func (c *Cluster) Freeze(namespace, name string, containers ...string) (thaw func()) {
+	c.t.Helper()
+	var pod corev1.Pod
+	require.NoError(c.t, c.Client.Get(c.t.Context(), client.ObjectKey{Namespace: namespace, Name: name}, &pod))
+	var ids []string
+	for _, status := range slices.Concat(pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses) {
+		if slices.Contains(containers, status.Name) {
+			require.NoError(c.t, clusterCommand("signal", status.ContainerID, "STOP"))
+			ids = append(ids, status.ContainerID)
+		}
+	}
+	require.Len(c.t, ids, len(containers))
+	return func() {
+		for _, id := range ids {
+			_ = clusterCommand("signal", id, "CONT") // the kubelet may have killed it
+		}
+	}
+}
+
+// SuspendManager takes the manager's Lease until resume is called, and leaves the webhook running. The test must not be parallel.
+func (c *Cluster) SuspendManager() (resume func()) {
+	c.t.Helper()
+	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: MeshNamespace, Name: ManagerName}}
+	var leader string
+	c.Update(lease, func() {
+		leader, _, _ = strings.Cut(*lease.Spec.HolderIdentity, "_")
+		lease.Spec.HolderIdentity, lease.Spec.LeaseDurationSeconds = new("a-test"), new(int32(3600))
+	})
+	c.DeletePod(MeshNamespace, leader)
+	c.AwaitManager()
+	resume = sync.OnceFunc(func() { require.NoError(c.t, c.Client.Delete(context.Background(), lease)) })
+	c.t.Cleanup(resume)
+	return resume
 }
 
 // RestartAPIServer kills the apiserver and waits for the next one. The test must not be parallel.

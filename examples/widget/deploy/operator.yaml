@@ -14,6 +14,7 @@ spec:
       containers:
       - name: operator
         image: ctrlmesh.dev/widget:dev
+        resources: {requests: {cpu: 10m, memory: 32Mi}}
         env:
         - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
         - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}

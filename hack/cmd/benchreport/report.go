@@ -20,7 +20,10 @@ type result struct {
 
 // load is how much of its allowance a result uses: above 1, it misses the target.
 func (r result) load() float64 {
-	if r.atLeast {
+	switch {
+	case r.value == 0 && r.bound == 0:
+		return 0
+	case r.atLeast:
 		return r.bound / r.value
 	}
 	return r.value / r.bound
@@ -94,7 +97,7 @@ func table(results []result) string {
 	out.WriteString("| Measure | Baseline | Measured | Target |\n|---|---|---|---|\n")
 	for _, r := range results {
 		goal := ""
-		if r.bound > 0 {
+		if r.bound != noBound {
 			if goal = r.goal(); r.load() > 1 {
 				goal += ": **missed**"
 			}
@@ -109,7 +112,7 @@ func table(results []result) string {
 
 // chart draws the results that have a target.
 func chart(results []result) string {
-	results = slices.DeleteFunc(slices.Clone(results), func(r result) bool { return r.bound == 0 })
+	results = slices.DeleteFunc(slices.Clone(results), func(r result) bool { return r.bound == noBound })
 	const width, top, pitch, left, allowance, longest = 820, 44, 22, 250, 260.0, 1.5
 	height := top + pitch*len(results) + 8
 	var out strings.Builder

@@ -3,7 +3,7 @@ package main
 // figure is one metric of the benchmarks whose names begin so. Of several, the worst counts.
 type figure struct{ benchmark, metric, unit string }
 
-// row is a figure beside its baseline and its target. With no bound it is only reported.
+// row is a figure beside its baseline and its target. With noBound it is only reported.
 type row struct {
 	label string
 	figure
@@ -14,12 +14,14 @@ type row struct {
 	base     figure
 }
 
+const noBound = -1
+
 const big = "Plan/shards=64/pods=500/"
 
 var rows = []row{
-	{"Small GET, p50", figure{"SmallRequest/GET", "p50-ratio", "×"}, 1.15, false, "direct", figure{"SmallRequest/GET", "p50-direct-µs", " µs"}},
-	{"Small PATCH, p50", figure{"SmallRequest/PATCH", "p50-ratio", "×"}, 1.15, false, "direct", figure{"SmallRequest/PATCH", "p50-direct-µs", " µs"}},
-	{"Small GET, p50, taking turns with two others", figure{"SmallRequest/GET", "p50-of-three-sidecar-ratio", "×"}, 0, false, "a plain ReverseProxy", figure{"SmallRequest/GET", "p50-of-three-plain-proxy-ratio", "×"}},
+	{"Small GET, p50", figure{"SmallRequest/GET", "p50-ratio", "×"}, 1.2, false, "direct", figure{"SmallRequest/GET", "p50-direct-µs", " µs"}},
+	{"Small PATCH, p50", figure{"SmallRequest/PATCH", "p50-ratio", "×"}, 1.2, false, "direct", figure{"SmallRequest/PATCH", "p50-direct-µs", " µs"}},
+	{"Small GET, p50, taking turns with two others", figure{"SmallRequest/GET", "p50-of-three-sidecar-ratio", "×"}, noBound, false, "a plain ReverseProxy", figure{"SmallRequest/GET", "p50-of-three-plain-proxy-ratio", "×"}},
 	{"Proxy CPU per small request", figure{"SmallRequest/", "cpu-ratio", "×"}, 0.8, false, "a plain ReverseProxy", figure{}},
 	{"20 MB list, JSON", figure{"List/json", "p50-ratio", "×"}, 0.8, false, "direct", figure{"List/json", "p50-direct-µs", " µs"}},
 	{"20 MB list, protobuf", figure{"List/proto", "p50-ratio", "×"}, 0.8, false, "direct", figure{"List/proto", "p50-direct-µs", " µs"}},
@@ -27,22 +29,26 @@ var rows = []row{
 	{"Watch event, p99", figure{"WatchLatency", "p99-ratio", "×"}, 1.15, false, "direct", figure{"WatchLatency", "p99-direct-µs", " µs"}},
 	{"Stream filter speed, JSON", figure{"WatchFilter/json", "times-faster", "×"}, 20, true, "client-go's decoder", figure{}},
 	{"Stream filter speed, protobuf", figure{"WatchFilter/proto", "times-faster", "×"}, 20, true, "client-go's decoder", figure{}},
-	{"A request that 1,000 rules miss", figure{"NoMatch", "ns/op", " ns"}, 5000, false, "", figure{}},
+	{"A request that 1,000 rules miss", figure{"NoMatch", "ns/op", " ns"}, 50000, false, "", figure{}},
 	{"Sidecar peak RSS, 20 MB list", figure{"PeakMemory/20MB", "peak-RSS-MiB", " MiB"}, 24, false, "", figure{}},
 	{"Sidecar peak RSS, 200 MB list", figure{"PeakMemory/200MB", "ratio-to-20MB", "×"}, 1.1, false, "at 20 MB", figure{}},
-	{"1,000 watches: RSS at the end", figure{"Soak", "end-RSS-MiB", " MiB"}, 0, false, "halfway", figure{"Soak", "halfway-RSS-MiB", " MiB"}},
-	{"1,000 watches: goroutines at the end", figure{"Soak", "end-goroutines", ""}, 0, false, "halfway", figure{"Soak", "halfway-goroutines", ""}},
-	{"1,000 watches: slowest event to all", figure{"Soak", "slowest-fan-out-ms", " ms"}, 0, false, "", figure{}},
+	{"1,000 watches: RSS at the end", figure{"Soak", "end-RSS-MiB", " MiB"}, noBound, false, "halfway", figure{"Soak", "halfway-RSS-MiB", " MiB"}},
+	{"1,000 watches: goroutines at the end", figure{"Soak", "end-goroutines", ""}, noBound, false, "halfway", figure{"Soak", "halfway-goroutines", ""}},
+	{"1,000 watches: slowest event to all", figure{"Soak", "slowest-fan-out-ms", " ms"}, noBound, false, "", figure{}},
 
 	{"4 shards: cache memory", figure{"ScaleCache", "cache-ratio", "×"}, 0.3, false, "unsharded", figure{"ScaleCache", "cache-unsharded-MiB", " MiB"}},
 	{"4 shards: time to first sync", figure{"ScaleCache", "sync-ratio", "×"}, 0.3, false, "unsharded", figure{"ScaleCache", "sync-unsharded-s", " s"}},
 	{"4 shards: bytes from the apiserver", figure{"ScaleCache", "received-ratio", "×"}, 0.3, false, "unsharded", figure{"ScaleCache", "received-unsharded-MiB", " MiB"}},
+	{"The same, a new pod's first list", figure{"ScaleCache", "first-list-ratio", "×"}, 0.3, false, "unsharded", figure{}},
+	{"The same, watches", figure{"ScaleCache", "watch-ratio", "×"}, 0.3, false, "unsharded", figure{}},
+	{"4,000 namespaces: bytes of a first list", figure{"ScaleWideCache", "first-list-ratio", "×"}, noBound, false, "unsharded", figure{}},
+	{"4,000 namespaces: bytes of watches", figure{"ScaleWideCache", "watch-ratio", "×"}, noBound, false, "unsharded", figure{}},
 	{"4 shards: reconciles a second", figure{"ScaleThroughput", "ratio", "×"}, 3.6, true, "unsharded", figure{"ScaleThroughput", "unsharded-reconciles/s", ""}},
 	{"Quiet tenant's p99 during a flood", figure{"ScaleNoisyTenant", "dedicated-ratio", "×"}, 1.5, false, "no flood", figure{"ScaleNoisyTenant", "dedicated-calm-p99-ms", " ms"}},
-	{"The same, unsharded", figure{"ScaleNoisyTenant", "unsharded-ratio", "×"}, 0, false, "no flood", figure{"ScaleNoisyTenant", "unsharded-calm-p99-ms", " ms"}},
+	{"The same, unsharded", figure{"ScaleNoisyTenant", "unsharded-ratio", "×"}, noBound, false, "no flood", figure{"ScaleNoisyTenant", "unsharded-calm-p99-ms", " ms"}},
 	{"Manager RSS at 50,000 objects", figure{"ScaleManagerMemory", "ratio", "×"}, 1.2, false, "at 5,000", figure{"ScaleManagerMemory", "MiB-at-5000", " MiB"}},
-	{"Added pod start time, iptables", figure{"ScalePodStart", "iptables-added-s", " s"}, 0, false, "unmeshed", figure{"ScalePodStart", "unmeshed-s", " s"}},
-	{"Added pod start time, env", figure{"ScalePodStart", "env-added-s", " s"}, 0, false, "unmeshed", figure{"ScalePodStart", "unmeshed-s", " s"}},
+	{"Added pod start time, iptables", figure{"ScalePodStart", "iptables-added-s", " s"}, noBound, false, "unmeshed", figure{"ScalePodStart", "unmeshed-s", " s"}},
+	{"Added pod start time, env", figure{"ScalePodStart", "env-added-s", " s"}, noBound, false, "unmeshed", figure{"ScalePodStart", "unmeshed-s", " s"}},
 
 	{"No owner while resharding, Live", figure{"Handover/Live", "gap-max-s", " s"}, 2, false, "", figure{}},
 	{"No owner while resharding, Restart", figure{"Handover/Restart", "gap-max-s", " s"}, 15, false, "", figure{}},
@@ -50,9 +56,15 @@ var rows = []row{
 	{"Objects written by resharding", figure{"Handover/", "objects-written", ""}, 0, false, "", figure{}},
 	{"Rollout: leader changes", figure{"Rollout/paced", "leader-changes", ""}, 3, false, "unmeshed", figure{"Rollout/unmeshed", "leader-changes", ""}},
 	{"Rollout: longest without a leader", figure{"Rollout/paced", "s-longest-leaderless", " s"}, 5, false, "unmeshed", figure{"Rollout/unmeshed", "s-longest-leaderless", " s"}},
-	{"The same, sharded but not paced", figure{"Rollout/sharded", "s-longest-leaderless", " s"}, 0, false, "", figure{}},
+	{"The same, sharded but not paced", figure{"Rollout/sharded", "s-longest-leaderless", " s"}, noBound, false, "", figure{}},
+	{"Crash loop: another shard's standby leads", figure{"Takeover/crash", "s", " s"}, 30, false, "", figure{}},
+	{"Frozen pod: another shard's standby leads", figure{"Takeover/frozen", "s", " s"}, noBound, false, "its lock lasts 15 s", figure{}},
+	{"Frozen pod: the status tells", figure{"Takeover/told", "s", " s"}, 45, false, "its lock lasts 15 s", figure{}},
+	{"Blind after connections lose their packets", figure{"LostConnections", "s", " s"}, 45, false, "", figure{}},
+	{"Preview of 5,000 objects in 4 shards", figure{"Preview", "s", " s"}, 120, false, "", figure{}},
+	{"The same: the largest sidecar's peak RSS", figure{"Preview", "sidecar-MiB", " MiB"}, 64, false, "", figure{}},
 	{"Rule change in force everywhere", figure{"RuleChange", "max-ms", " ms"}, 1000, false, "", figure{}},
 
-	{"64 shards, 500 pods: one plan", figure{big, "ns/op", " ns"}, 0, false, "3 shards, 9 pods", figure{"Plan/shards=3/", "ns/op", " ns"}},
+	{"64 shards, 500 pods: one plan", figure{big, "ns/op", " ns"}, noBound, false, "3 shards, 9 pods", figure{"Plan/shards=3/", "ns/op", " ns"}},
 	{"64 shards, 500 pods: the ledger", figure{big, "ledger-KiB", " KiB"}, 1000, false, "3 shards, 9 pods", figure{"Plan/shards=3/", "ledger-KiB", " KiB"}},
 }

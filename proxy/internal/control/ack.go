@@ -48,8 +48,8 @@ func (l *Loop) acknowledgeChanges(ctx context.Context) {
 		select {
 		case <-l.State.Changed():
 		case <-due:
-		case <-l.reconnected:
-			l.lease.object = nil // If etcd has been restored, the Lease holds an older acknowledgement.
+		case <-l.reread:
+			l.lease.object = nil
 		case <-reread.C:
 			l.lease.object = nil
 		case <-ctx.Done():

@@ -47,8 +47,7 @@ type Loop struct {
 	lease   lease
 	ready   chan struct{}
 	open    func()
-	// reconnected receives when the ledger has been read afresh.
-	reconnected chan struct{}
+	reread  chan struct{}
 
 	mu       sync.Mutex
 	problems map[string]string
@@ -56,7 +55,7 @@ type Loop struct {
 
 // New returns a Loop that does nothing until it is run.
 func New(opts Options) *Loop {
-	l := &Loop{Options: opts, started: time.Now().UTC(), ready: make(chan struct{}), reconnected: make(chan struct{}, 1), problems: map[string]string{}}
+	l := &Loop{Options: opts, started: time.Now().UTC(), ready: make(chan struct{}), reread: make(chan struct{}, 1), problems: map[string]string{}}
 	l.lease = lease{client: opts.Client.Resource(election.Lease.Resource()).Namespace(opts.Namespace), name: ledger.AckLeaseName(opts.PodUID), first: opts.State.Resume}
 	l.open = sync.OnceFunc(func() {
 		l.Log.Info("The operator may start", zap.String("shard", l.State.Shard()))
@@ -67,6 +66,9 @@ func New(opts Options) *Loop {
 
 // Ready is closed once the operator may be served.
 func (l *Loop) Ready() <-chan struct{} { return l.ready }
+
+// Open lets the operator be served without running the loop.
+func (l *Loop) Open() { l.open() }
 
 // SetProblem reports to the manager what is wrong with one topic. An empty text withdraws it.
 func (l *Loop) SetProblem(topic, text string) {

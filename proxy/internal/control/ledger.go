@@ -54,10 +54,7 @@ func (l *Loop) listAndWatch(ctx context.Context, apply func(*unstructured.Unstru
 	for i := range list.Items {
 		apply(&list.Items[i])
 	}
-	select {
-	case l.reconnected <- struct{}{}:
-	default:
-	}
+	l.rereadLease()
 
 	ctx, cancel = context.WithTimeout(ctx, watchLife+rand.N(watchLife))
 	defer cancel()
@@ -86,6 +83,9 @@ func (l *Loop) apply(configMap *unstructured.Unstructured) {
 		// Breakers come first, so that they hold from the operator's first request.
 		err = l.Apply(stored)
 		l.State.Apply(stored, l.PodUID)
+		if entry := stored.Pods[l.PodUID]; entry != nil && entry.Epoch < l.State.Report().Ack.Epoch {
+			l.rereadLease()
+		}
 	}
 	if err != nil {
 		l.Metrics.RulesValid.Set(0)
@@ -94,4 +94,13 @@ func (l *Loop) apply(configMap *unstructured.Unstructured) {
 	}
 	l.Metrics.RulesValid.Set(1)
 	l.SetProblem("rules", "")
+}
+
+// rereadLease is called when etcd may have been restored. The Lease then holds an older acknowledgement, and the manager
+// needs the present one to notice.
+func (l *Loop) rereadLease() {
+	select {
+	case l.reread <- struct{}{}:
+	default:
+	}
 }

@@ -21,8 +21,8 @@ const answerTimeout = ledger.WriteTimeout + 5*time.Second
 // Fence guards the writes of one pod.
 type Fence struct {
 	State *state.State
-	// Refused is told of each write that is fenced off.
-	Refused func(*request.Info)
+	// Refused is told of each write that is fenced off, and why.
+	Refused func(info *request.Info, why string)
 }
 
 // Stage is the fence's place in the chain.

@@ -17,8 +17,8 @@ func (f *Fence) refuse(info *request.Info, target state.Target, verdict state.Ve
 	if verdict == state.Closed {
 		return request.Refuse(http.StatusServiceUnavailable, metav1.StatusReasonServiceUnavailable, "ctrlmesh: this pod is shutting down and writes no more")
 	}
-	f.Refused(info)
 	cause, why := explain(f.State.Snapshot().Access, target, verdict)
+	f.Refused(info, why)
 	message := fmt.Sprintf("cannot %s %s: %s", info.Verb, describe(target), why)
 	if cause != "" {
 		f.State.NoteRefusal(ledger.Refusal{Resource: target.Resource.String(), Cause: cause, Namespace: target.Namespace, Example: message})

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+	"ctrlmesh.dev/ctrlmesh/internal/preview"
 	"ctrlmesh.dev/ctrlmesh/internal/settings"
 )
 
@@ -40,7 +41,7 @@ func unmesh(pod object) (removed []object) {
 	spec, isOurs := child(pod, "spec"), named(podspec.InitContainer, podspec.ProxyContainer)
 	removed = slices.DeleteFunc(items(spec, "initContainers"), func(c object) bool { return !isOurs(c) })
 	setItems(spec, "initContainers", slices.DeleteFunc(items(spec, "initContainers"), isOurs))
-	setItems(spec, "volumes", slices.DeleteFunc(items(spec, "volumes"), named(keyVolume, trustVolume, tokenVolume)))
+	setItems(spec, "volumes", slices.DeleteFunc(items(spec, "volumes"), named(keyVolume, trustVolume, tokenVolume, preview.Volume)))
 	setItems(spec, "readinessGates", slices.DeleteFunc(items(spec, "readinessGates"), func(gate object) bool {
 		return text(gate, "conditionType") == podspec.ReadinessGate
 	}))
@@ -82,6 +83,9 @@ type mesher struct {
 	// repoint sets KUBERNETES_SERVICE_HOST and _PORT to the sidecar.
 	repoint bool
 
+	// preview is the spec of a preview copy, or "".
+	preview string
+
 	sidecarResources corev1.ResourceRequirements
 
 	caMounts []corev1.VolumeMount
@@ -97,7 +101,7 @@ func mesh(pod object, earlier []object, s settings.Settings, namespace namespace
 		return nil, fmt.Errorf("read the pod's spec: %w", err)
 	}
 	m.containers = slices.Concat(m.spec.InitContainers, m.spec.Containers)
-	if err := cmp.Or(m.check(), m.chooseRedirect(), m.checkAPIServer(), m.choosePorts()); err != nil {
+	if err := cmp.Or(m.check(), m.chooseRedirect(), m.readPreview(child(child(pod, "metadata"), "annotations")), m.checkAPIServer(), m.choosePorts()); err != nil {
 		return nil, err
 	}
 
@@ -133,6 +137,11 @@ func mesh(pod object, earlier []object, s settings.Settings, namespace namespace
 	appendItems(spec, "volumes", volumes...)
 	appendItems(spec, "readinessGates", object{"conditionType": podspec.ReadinessGate})
 
+	// The manager does not see a copy, so its gate stays shut and it never turns ready.
+	if m.preview != "" {
+		appendItems(spec, "volumes", object{"name": preview.Volume, "emptyDir": object{"medium": string(corev1.StorageMediumMemory)}})
+		return m.warnings, nil
+	}
 	meta := ensureChild(pod, "metadata")
 	ensureChild(meta, "labels")[podspec.MeshedLabel] = "true"
 	// The manager reads these as annotations, in one spelling.
@@ -150,6 +159,11 @@ func (m *mesher) encodeContainers(earlier []object) ([]object, error) {
 	containers, err := m.meshContainers()
 	if err != nil {
 		return nil, err
+	}
+	for i := range containers {
+		if m.preview != "" {
+			m.asPreview(&containers[i])
+		}
 	}
 	encoded, err := toObjects(containers)
 	if err != nil {

@@ -1,0 +1,149 @@
+package previewer
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+	"ctrlmesh.dev/ctrlmesh/internal/preview"
+)
+
+// hopeless are the reasons for which a container waits without getting anywhere.
+var hopeless = []string{"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError", "CreateContainerError"}
+
+// follow waits until every copy has gone quiet or had its time, and then reads the reports.
+func (p *Previewer) follow(ctx context.Context, key string, copies []*Copy) error {
+	begun, told := time.Now(), time.Now()
+	for done := false; !done; {
+		select {
+		case <-ctx.Done():
+			return errors.New("interrupted; nothing was changed")
+		case <-time.After(pollInterval):
+		}
+		done = true
+		running, writes := 0, 0
+		for _, c := range copies {
+			if err := p.look(ctx, c, key, begun, true); err != nil {
+				return fmt.Errorf("%s %w", c, err)
+			}
+			if !c.started.IsZero() {
+				running, writes = running+1, writes+c.Writes
+			}
+			c.Busy = p.Quiet > 0 && c.Quiet < p.Quiet
+			quiet := p.Quiet > 0 && !c.Busy && c.idleReason() == ""
+			done = done && !c.started.IsZero() && (quiet || time.Since(c.started) >= p.For)
+		}
+		if time.Since(told) >= progressEvery {
+			told = time.Now()
+			p.Progress("%s: %d of %d copies run, and have tried %d writes", time.Since(begun).Round(time.Second), running, len(copies), writes)
+		}
+	}
+	for _, c := range copies {
+		if err := p.look(ctx, c, key, begun, false); err != nil {
+			return fmt.Errorf("%s %w", c, err)
+		}
+		if reason := c.idleReason(); reason != "" {
+			return fmt.Errorf("%s never got to work: %s%s", c, reason, p.lastWords(ctx, c, c.operator.Template.Spec.Containers[0].Name))
+		}
+	}
+	return nil
+}
+
+// idleReason says why a copy does not count as working, or is "".
+func (c *Copy) idleReason() string {
+	var reason string
+	switch {
+	case len(c.Wanted) > 0 && len(c.Held) == 0:
+		reason = fmt.Sprintf("it looked at %s, and did not take it", c.Wanted[0])
+	case c.layout != nil && c.layout.Lock.Kind != election.None && len(c.Held) == 0:
+		reason = fmt.Sprintf("it did not take %s, nor any other lock; check spec.leaderElection", c.layout.Lock)
+	case len(c.Reads) == 0:
+		reason = "it listed and watched nothing"
+	default:
+		return ""
+	}
+	if len(c.Denied) > 0 {
+		reason += "; it was told: " + c.Denied[0]
+	}
+	if c.Outbound > 0 {
+		reason += "; its calls to other systems were rejected, and if it needs those and they are safe, give --allow-outbound"
+	}
+	return reason
+}
+
+// look reads a copy's report, once its operator runs. Its errors go on from the copy's name.
+func (p *Previewer) look(ctx context.Context, c *Copy, key string, begun time.Time, brief bool) error {
+	pods := p.Clientset.CoreV1().Pods(c.operator.Namespace)
+	pod, err := pods.Get(ctx, c.Pod, metav1.GetOptions{})
+	if err != nil {
+		return fmt.Errorf("cannot be followed: %w", err)
+	}
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		waiting, ended := status.State.Waiting, status.State.Terminated
+		isInit := slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == status.Name })
+		switch {
+		case status.Name == podspec.ProxyContainer && (status.RestartCount > 0 || ended != nil):
+			return fmt.Errorf("lost its sidecar, and with it the report; nothing was changed%s", p.lastWords(ctx, c, status.Name))
+		case waiting != nil && slices.Contains(hopeless, waiting.Reason):
+			return fmt.Errorf("cannot start: container %s is in %s: %s", status.Name, waiting.Reason, waiting.Message)
+		case ended != nil && (ended.ExitCode != 0 || !isInit):
+			return fmt.Errorf("has stopped: container %s ended with code %d (%s)%s", status.Name, ended.ExitCode, ended.Reason, p.lastWords(ctx, c, status.Name))
+		}
+	}
+	if pod.Status.Phase != corev1.PodRunning {
+		if time.Since(begun) > startTimeout || pod.Status.Phase == corev1.PodFailed {
+			return fmt.Errorf("did not start: %s", whyPending(pod))
+		}
+		return nil
+	}
+	if c.started.IsZero() {
+		c.started = time.Now()
+	}
+	parameters := map[string]string{preview.KeyParameter: key}
+	if brief {
+		parameters[preview.BriefParameter] = "true"
+	}
+	text, err := pods.ProxyGet("http", c.Pod, strconv.Itoa(int(sidecarOf(pod).Ports[0].ContainerPort)), preview.Path, parameters).DoRaw(ctx)
+	switch {
+	case apierrors.IsForbidden(err):
+		return fmt.Errorf("cannot be read: you need get on pods/proxy in the namespace %s", pod.Namespace)
+	case err != nil && brief:
+		c.Quiet = 0 // The pod's status will say what has happened, or the last look will.
+		return nil
+	case err != nil:
+		return fmt.Errorf("cannot be read; the apiserver needs a route to the pod, and no NetworkPolicy in the way: %w", err)
+	}
+	c.Report = preview.Report{}
+	return json.Unmarshal(text, &c.Report)
+}
+
+func whyPending(pod *corev1.Pod) string {
+	reasons := []string{pod.Status.Message}
+	for _, condition := range pod.Status.Conditions {
+		if condition.Status == corev1.ConditionFalse && (condition.Type == corev1.PodScheduled || condition.Type == corev1.PodInitialized) {
+			reasons = append(reasons, condition.Message)
+		}
+	}
+	return strings.TrimSpace(strings.Join(reasons, " "))
+}
+
+// lastWords returns the end of a container's log, for an error.
+func (p *Previewer) lastWords(ctx context.Context, c *Copy, container string) string {
+	options := &corev1.PodLogOptions{Container: container, TailLines: new(int64(8)), LimitBytes: new(int64(4000))}
+	text, err := p.Clientset.CoreV1().Pods(c.operator.Namespace).GetLogs(c.Pod, options).DoRaw(ctx)
+	if err != nil || len(text) == 0 {
+		return ""
+	}
+	return ". The log of " + container + " ends:\n" + strings.TrimSpace(string(text))
+}

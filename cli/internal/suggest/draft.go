@@ -1,0 +1,161 @@
+// Package suggest drafts a ShardingConfig from what a copy of an operator does, and widens it until its preview is clean.
+package suggest
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/cli/internal/previewer"
+	"ctrlmesh.dev/ctrlmesh/internal/election"
+)
+
+// neverSharded are watched by many operators, and are no part of their work.
+var neverSharded = []string{"events", "events.events.k8s.io", "leases.coordination.k8s.io", "customresourcedefinitions.apiextensions.k8s.io"}
+
+// Request says what to suggest for.
+type Request struct {
+	previewer.Operator
+	// Kind and Name are the workload's, and Selector picks its pods.
+	Kind, Name string
+	Selector   metav1.LabelSelector
+	Shards     int32
+}
+
+// Draft is a config, with the reason for each choice.
+type Draft struct {
+	Request
+	lock    election.Lock
+	entries []*entry
+	// notes say what could not be seen.
+	notes []string
+}
+
+// entry is one resource that the operator lists or watches in all namespaces.
+type entry struct {
+	name schema.GroupResource
+	v1alpha1.ShardedResources
+	why string
+	// objects is how many there are, and deletable says whether the operator may delete them.
+	objects   int
+	deletable bool
+}
+
+// Config returns the draft as a ShardingConfig.
+func (d *Draft) Config() *v1alpha1.ShardingConfig {
+	config := &v1alpha1.ShardingConfig{
+		TypeMeta:   metav1.TypeMeta{APIVersion: v1alpha1.GroupVersion.String(), Kind: "ShardingConfig"},
+		ObjectMeta: metav1.ObjectMeta{Namespace: d.Namespace, Name: strings.TrimRight(fmt.Sprintf("%.63s", d.Name), "-.")},
+		Spec: v1alpha1.ShardingConfigSpec{
+			Selector:       d.Selector,
+			LeaderElection: v1alpha1.LeaderElection{Type: v1alpha1.LockType(d.lock.Kind), Name: d.lock.Name, Namespace: d.lock.Namespace},
+			Root:           v1alpha1.Root{Shards: d.Shards},
+		},
+	}
+	for _, e := range d.entries {
+		config.Spec.Resources = append(config.Spec.Resources, e.ShardedResources)
+	}
+	return config
+}
+
+func newDraft(ctx context.Context, p *previewer.Previewer, request Request, control *previewer.Copy) (*Draft, error) {
+	d := &Draft{Request: request, lock: election.Lock{Kind: election.None}}
+	switch len(control.Held) {
+	case 0:
+	case 1:
+		d.lock = control.Held[0]
+	default:
+		return nil, unshardable(fmt.Sprintf("it holds several locks, %s and %s, and a shard can stand in for only one", control.Held[0], control.Held[1]))
+	}
+	var empty []string
+	for _, read := range control.Reads {
+		name := schema.ParseGroupResource(read.Resource)
+		if read.Namespace != "" || slices.Contains(neverSharded, read.Resource) {
+			continue
+		}
+		e, err := d.draftEntry(ctx, p, name)
+		if err != nil {
+			return nil, err
+		}
+		if e != nil {
+			if d.entries = append(d.entries, e); e.objects == 0 {
+				empty = append(empty, read.Resource)
+			}
+		}
+	}
+	slices.SortFunc(d.entries, func(a, b *entry) int {
+		return cmp.Or(cmp.Compare(a.name.Group, b.name.Group), cmp.Compare(a.name.Resource, b.name.Resource))
+	})
+	if !d.splitsAnything() {
+		return nil, unshardable("it lists and watches no namespaced resource in all namespaces, so there is nothing to split by namespace")
+	}
+	if slices.Sort(empty); len(empty) > 0 {
+		d.notes = append(d.notes, "There are no "+strings.Join(empty, ", ")+" yet, so what the operator does with them was not seen.")
+	}
+	return d, nil
+}
+
+// draftEntry returns nil for a resource that is best left unlisted.
+func (d *Draft) draftEntry(ctx context.Context, p *previewer.Previewer, name schema.GroupResource) (*entry, error) {
+	e := &entry{name: name, ShardedResources: v1alpha1.ShardedResources{APIGroups: []string{name.Group}, Resources: []string{name.Resource}}}
+	writes, err := d.may(ctx, p, name, "create", "update", "patch", "delete", "update/status", "patch/status")
+	if err == nil {
+		e.deletable, err = d.may(ctx, p, name, "delete")
+	}
+	if err == nil {
+		err = p.Each(ctx, name, func(*unstructured.Unstructured) { e.objects++ })
+	}
+	switch namespaced := p.Catalog[name].Namespaced; {
+	case err != nil || !namespaced && !writes:
+		return nil, err
+	case !namespaced:
+		e.Read, e.Write = v1alpha1.ReadAll, v1alpha1.WritePrimary
+		e.why = "Cluster-scoped, so objects of any shard may refer to them. Shard 0 writes them."
+	case name.Group == "" && (name.Resource == "secrets" || name.Resource == "configmaps"):
+		e.SharedNamespaces = []v1alpha1.NamespacePattern{v1alpha1.NamespacePattern(d.Namespace)}
+		e.why = "Every shard sees those in the operator's own namespace, where its settings and credentials are."
+	case writes:
+		e.why = "The operator watches and writes them."
+	default:
+		e.why = "The operator only reads them; each shard caches its own namespaces'."
+	}
+	return e, nil
+}
+
+// may reports whether RBAC lets the operator do any of some things in all namespaces. Each is a verb, or "verb/subresource".
+func (d *Draft) may(ctx context.Context, p *previewer.Previewer, name schema.GroupResource, actions ...string) (bool, error) {
+	for _, action := range actions {
+		verb, subresource, _ := strings.Cut(action, "/")
+		review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+			User:               "system:serviceaccount:" + d.Namespace + ":" + cmp.Or(d.Template.Spec.ServiceAccountName, "default"),
+			Groups:             []string{"system:serviceaccounts", "system:serviceaccounts:" + d.Namespace, "system:authenticated"},
+			ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: verb, Group: name.Group, Resource: name.Resource, Subresource: subresource},
+		}}
+		if err := p.Client.Create(ctx, review); err != nil {
+			return false, fmt.Errorf("ask what the operator may write: %w", err)
+		}
+		if review.Status.Allowed {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+func (d *Draft) entry(resource string) *entry {
+	if i := slices.IndexFunc(d.entries, func(e *entry) bool { return e.name.String() == resource }); i >= 0 {
+		return d.entries[i]
+	}
+	return nil
+}
+
+func (d *Draft) splitsAnything() bool {
+	return slices.ContainsFunc(d.entries, func(e *entry) bool { return e.Read != v1alpha1.ReadAll })
+}

@@ -1,0 +1,94 @@
+package suggest
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+)
+
+// Breaker returns a breaker in Audit mode that watches the operator's deletes.
+func (d *Draft) Breaker() *v1alpha1.CircuitBreaker {
+	config := d.Config()
+	breaker := &v1alpha1.CircuitBreaker{
+		TypeMeta: metav1.TypeMeta{APIVersion: config.APIVersion, Kind: "CircuitBreaker"}, ObjectMeta: config.ObjectMeta,
+		Spec: v1alpha1.CircuitBreakerSpec{Selector: d.Selector, Mode: v1alpha1.ModeAudit},
+	}
+	rule := func(name string, match v1alpha1.ResourceMatch, objects int) {
+		match.Verbs = []v1alpha1.Verb{"delete"}
+		breaker.Spec.Rules = append(breaker.Spec.Rules, v1alpha1.BreakerRule{
+			Name: name, Action: v1alpha1.ActionTrip, Match: v1alpha1.Match{Resources: []v1alpha1.ResourceMatch{match}},
+			Rate: &v1alpha1.Rate{Requests: int32(max(10, objects/10)), Interval: metav1.Duration{Duration: 10 * time.Minute}},
+		})
+	}
+	for _, e := range d.entries {
+		if e.deletable {
+			rule(strings.TrimRight(fmt.Sprintf("%.63s", strings.ReplaceAll(e.name.String(), ".", "-")), "-"), v1alpha1.ResourceMatch{APIGroups: e.APIGroups, Resources: e.Resources}, e.objects)
+		}
+	}
+	if len(breaker.Spec.Rules) == 0 {
+		rule("deletes", v1alpha1.ResourceMatch{}, 0)
+	}
+	return breaker
+}
+
+// Notes say what could not be seen.
+func (d *Draft) Notes() []string {
+	return append([]string{"A preview shows the operator's first step only, and nothing of what it does outside the cluster."}, d.notes...)
+}
+
+// Lines returns the config and the breaker as YAML, with the reasons as comments.
+func (d *Draft) Lines() ([]string, error) {
+	config, workload := d.Config(), strings.ToLower(d.Kind)+"/"+d.Name
+	out := &document{}
+	out.add("# A preview of this config found nothing that the operator would do differently.")
+	for _, note := range d.Notes() {
+		out.add("# " + note)
+	}
+	out.add("#", "# Apply this file, then mesh the operator and give it a pod for each shard:",
+		fmt.Sprintf("#   kubectl -n %s annotate %s %s=true", d.Namespace, workload, podspec.Inject),
+		fmt.Sprintf("#   kubectl -n %s scale %s --replicas %d", d.Namespace, workload, d.Shards))
+	out.add("apiVersion: "+config.APIVersion, "kind: "+config.Kind)
+	encode(out, "", map[string]map[string]string{"metadata": {"name": config.Name, "namespace": config.Namespace}})
+	out.add("spec:", "  # The workload's own selector.")
+	encode(out, "  ", map[string]metav1.LabelSelector{"selector": d.Selector})
+	if d.lock.Kind == election.None {
+		out.add("  # The copy took no lock. A shard then has one pod, and a Deployment needs the Recreate strategy.")
+	} else {
+		out.add("  # The lock that the copy took.")
+	}
+	encode(out, "  ", map[string]v1alpha1.LeaderElection{"leaderElection": config.Spec.LeaderElection})
+	out.add("  resources:")
+	for _, e := range d.entries {
+		out.add("  # " + e.why)
+		encode(out, "  ", []v1alpha1.ShardedResources{e.ShardedResources})
+	}
+	encode(out, "  ", map[string]v1alpha1.Root{"root": config.Spec.Root})
+	out.add("---", "# This refuses nothing. It counts deletes against a tenth of today's objects in 10 minutes; once that has seen a",
+		"# busy day without a rule in the state WouldOpen, set mode: Enforce.")
+	encode(out, "", d.Breaker())
+	return out.lines, out.err
+}
+
+// document is YAML with comments.
+type document struct {
+	lines []string
+	err   error
+}
+
+func (d *document) add(lines ...string) { d.lines = append(d.lines, lines...) }
+
+func encode[T any](d *document, indent string, value T) {
+	text, err := yaml.Marshal(value)
+	d.err = errors.Join(d.err, err)
+	for line := range strings.Lines(string(text)) {
+		d.add(indent + strings.TrimSuffix(line, "\n"))
+	}
+}

@@ -1,0 +1,170 @@
+package cli
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/cli/internal/previewer"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
+	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
+)
+
+// change is what the user wants previewed.
+type change struct {
+	operator previewer.Operator
+	// layout is nil unless a ShardingConfig was given.
+	layout *ownership.Layout
+}
+
+func (a *app) readChange(ctx context.Context, c *cluster, today workload, files, images []string) (*change, error) {
+	result := &change{operator: today.asOperator(c.namespace)}
+	var config *v1alpha1.ShardingConfig
+	for _, file := range files {
+		documents, err := a.readDocuments(file)
+		used := false
+		for i := 0; err == nil && i < len(documents); i++ {
+			var head metav1.PartialObjectMetadata
+			if err = yaml.Unmarshal(documents[i], &head); err != nil || cmp.Or(head.Namespace, c.namespace) != c.namespace {
+				continue
+			}
+			switch {
+			case head.Kind == configKind.Kind && config != nil:
+				err = errors.New("there is more than one ShardingConfig: preview one at a time")
+			case head.Kind == configKind.Kind:
+				used, config = true, &v1alpha1.ShardingConfig{}
+				err = yaml.UnmarshalStrict(documents[i], config)
+			case head.Kind == today.kind && head.Name == today.object.GetName():
+				object := map[string]client.Object{"Deployment": &appsv1.Deployment{}, "StatefulSet": &appsv1.StatefulSet{}}[head.Kind]
+				if used, err = true, yaml.UnmarshalStrict(documents[i], object); err == nil {
+					result.operator = asWorkload(object).asOperator(c.namespace)
+				}
+			case head.Kind != "":
+				a.say("Leaving out %s %s, which cannot be previewed", head.Kind, head.Name)
+			}
+		}
+		if err == nil && !used {
+			err = fmt.Errorf("it has neither %s nor a ShardingConfig for the namespace %s", today, c.namespace)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", file, err)
+		}
+	}
+	if len(result.operator.Template.Spec.Containers) == 0 {
+		return nil, fmt.Errorf("the changed %s has no containers: give all of it, not a patch", today.kind)
+	}
+	for _, image := range images {
+		if err := setImage(&result.operator.Template.Spec, image); err != nil {
+			return nil, err
+		}
+	}
+	if config == nil {
+		return result, nil
+	}
+	if config.Namespace = c.namespace; !selects(&config.Spec.Selector, result.operator.Template.Labels) {
+		return nil, fmt.Errorf("the selector of ShardingConfig %s does not match the pods of %s", config.Name, today)
+	}
+	var err error
+	result.layout, err = c.layoutOf(ctx, config)
+	return result, err
+}
+
+// readDocuments splits a file as kubectl does.
+func (a *app) readDocuments(file string) (documents [][]byte, err error) {
+	source := a.In
+	if file != "-" {
+		opened, err := os.Open(file)
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = opened.Close() }()
+		source = opened
+	}
+	reader := utilyaml.NewYAMLReader(bufio.NewReader(transform.NewReader(source, unicode.BOMOverride(unicode.UTF8.NewDecoder()))))
+	for {
+		document, err := reader.Read()
+		if errors.Is(err, io.EOF) {
+			return documents, nil
+		}
+		var list struct {
+			Kind  string
+			Items []runtime.RawExtension
+		}
+		if err = cmp.Or(err, yaml.Unmarshal(document, &list)); err != nil {
+			return nil, err
+		}
+		if list.Kind != "List" {
+			documents = append(documents, document)
+		}
+		for _, item := range list.Items {
+			documents = append(documents, item.Raw)
+		}
+	}
+}
+
+func setImage(spec *corev1.PodSpec, flag string) error {
+	name, image, named := strings.Cut(flag, "=")
+	if !named {
+		name, image = spec.Containers[0].Name, flag
+	}
+	var names []string
+	for _, containers := range [][]corev1.Container{spec.Containers, spec.InitContainers} {
+		for i := range containers {
+			if names = append(names, containers[i].Name); containers[i].Name == name {
+				containers[i].Image = strings.TrimSpace(image)
+			}
+		}
+	}
+	if !slices.Contains(names, name) || !named && len(spec.Containers) > 1 || strings.TrimSpace(image) == "" {
+		return fmt.Errorf("--image %s: write CONTAINER=IMAGE, with one of %s", flag, strings.Join(names, ", "))
+	}
+	return nil
+}
+
+// admit has the apiserver and the webhook check a config, and fill in its defaults. Nothing is stored.
+func (c *cluster) admit(ctx context.Context, config *v1alpha1.ShardingConfig) error {
+	var stored v1alpha1.ShardingConfig
+	err := c.Get(ctx, client.ObjectKeyFromObject(config), &stored)
+	config.ResourceVersion, config.UID = stored.ResourceVersion, stored.UID
+	switch {
+	case apierrors.IsNotFound(err):
+		return c.Create(ctx, config, client.DryRunAll)
+	case err != nil:
+		return err
+	}
+	return c.Update(ctx, config, client.DryRunAll)
+}
+
+// layoutOf returns the layout that the manager would make of a config.
+func (c *cluster) layoutOf(ctx context.Context, config *v1alpha1.ShardingConfig) (*ownership.Layout, error) {
+	if err := c.admit(ctx, config); err != nil {
+		return nil, fmt.Errorf("the ShardingConfig %s would be refused: %w", config.Name, err)
+	}
+	stored, err := c.ledger(ctx, config.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	var previous *ownership.Layout
+	if record := stored.Configs[config.Name]; record != nil {
+		previous = stored.Layouts[record.Layout]
+	}
+	return shardspec.Layout(config, previous), nil
+}

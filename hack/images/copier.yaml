@@ -1,0 +1,2 @@
+go: {/copier: examples/copier}
+entrypoint: [/copier]
