@@ -33,7 +33,7 @@ func (c *cluster) checkConfig(ctx context.Context, config *v1alpha1.ShardingConf
 	if err := c.List(ctx, &pods, client.InNamespace(config.Namespace), client.MatchingLabelsSelector{Selector: shardspec.Selector(&config.Spec.Selector)}); err != nil {
 		return append(checkConditions(config), unchecked("sharding", err))
 	}
-	findings := slices.Concat(checkConditions(config), c.checkSpec(config), c.checkLock(ctx, config, pods.Items), c.checkServices(ctx, config, pods.Items))
+	findings := slices.Concat(checkConditions(config), c.checkSpec(config), checkLoad(config), c.checkLock(ctx, config, pods.Items), c.checkServices(ctx, config, pods.Items))
 	for i := range findings {
 		findings[i].Message = identify(config).String() + ": " + findings[i].Message
 	}
@@ -43,7 +43,7 @@ func (c *cluster) checkConfig(ctx context.Context, config *v1alpha1.ShardingConf
 func checkConditions(config *v1alpha1.ShardingConfig) (findings []finding) {
 	const check = "sharding"
 	if meta.IsStatusConditionTrue(config.Status.Conditions, v1alpha1.ConditionReady) {
-		findings = append(findings, finding{check, passed, fmt.Sprintf("the ShardingConfig serves its %d shards", len(shardOrder(&config.Spec))), ""})
+		findings = append(findings, finding{check, passed, fmt.Sprintf("the ShardingConfig serves its %d shards", len(shardOrder(config))), ""})
 	}
 	for _, condition := range config.Status.Conditions {
 		switch {

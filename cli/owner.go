@@ -9,6 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -48,7 +50,7 @@ func (a *app) ownerCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "owner NAMESPACE [NAME]", Short: "Say which shard and pod own a namespace's objects",
 		Long: "Say which shard and pod own a namespace's objects, for every ShardingConfig, or for those in the namespace given with -n.\n" +
-			`NAME matters for resources that are sharded by name. For a cluster-scoped object, give "" as NAMESPACE.`,
+			`NAME matters for resources that are sharded by name or key; where no object has that name, it is taken as a key. For a cluster-scoped object, give "" as NAMESPACE.`,
 		Args: cobra.RangeArgs(1, 2), ValidArgsFunction: a.complete(namespaceKind),
 		RunE: a.connected(func(ctx context.Context, c *cluster, args []string) error {
 			namespace, name := args[0], append(args, "")[1]
@@ -105,9 +107,17 @@ func (c *cluster) owners(ctx context.Context, config *v1alpha1.ShardingConfig, n
 		if !ok {
 			continue
 		}
+		if resource.HasKeys() && name != "" {
+			if object, err = c.withKey(ctx, catalog[resource.GroupResource()], resource, object); err != nil {
+				return nil, err
+			}
+		}
 		o := ownerRow{Config: identify(config).String()}
 		decision := layout.Owner(resource, object)
 		o.Shard, o.Why = decision.Shard, decision.Why()
+		if object.Key.Value != "" {
+			o.Why += " " + object.Key.Value
+		}
 		if next != nil && next.Resource(resource.GroupResource()) != nil {
 			if shard := next.Owner(next.Resource(resource.GroupResource()), object).Shard; shard != o.Shard {
 				o.Next = shard
@@ -136,4 +146,15 @@ func locate(catalog apiresources.Catalog, resource *ownership.Resource, namespac
 	}
 	served, exists := catalog[resource.GroupResource()]
 	return ownership.Object{Namespace: namespace, Name: name}, exists && served.Namespaced == (namespace != "")
+}
+
+// withKey reads an object's key. If there is no such object, the name stands for the key of a parent's children.
+func (c *cluster) withKey(ctx context.Context, served metav1.APIResource, resource *ownership.Resource, object ownership.Object) (ownership.Object, error) {
+	stored := &metav1.PartialObjectMetadata{}
+	stored.SetGroupVersionKind(schema.GroupVersionKind{Group: served.Group, Version: served.Version, Kind: served.Kind})
+	if err := c.Get(ctx, client.ObjectKey{Namespace: object.Namespace, Name: object.Name}, stored); err != nil {
+		object.Key = ownership.Key{From: resource.Key, Value: object.Name}
+		return object, client.IgnoreNotFound(err)
+	}
+	return resource.ObjectOf(stored), nil
 }

@@ -141,6 +141,7 @@ func (r suggestReport) text(p *page) {
 func (a *app) suggestCommand() *cobra.Command {
 	var options copyOptions
 	var shards int32
+	var split bool
 	cmd := &cobra.Command{
 		Use: "suggest KIND/NAME", Short: "Write a ShardingConfig and a CircuitBreaker for an operator, and preview them",
 		Example: "  ctrlmesh suggest -n widget-system deployment/widget-operator > mesh.yaml",
@@ -158,7 +159,7 @@ func (a *app) suggestCommand() *cobra.Command {
 				return err
 			}
 			draft, err := suggest.Suggest(ctx, p, suggest.Request{
-				Operator: w.asOperator(c.namespace), Kind: w.kind, Name: w.object.GetName(), Selector: *w.selector, Shards: shards,
+				Operator: w.asOperator(c.namespace), Kind: w.kind, Name: w.object.GetName(), Selector: *w.selector, Shards: shards, SplitNamespaces: split,
 			})
 			if err != nil {
 				return err
@@ -174,6 +175,7 @@ func (a *app) suggestCommand() *cobra.Command {
 		}),
 	}
 	options.addTo(cmd)
+	cmd.Flags().BoolVar(&split, "split-namespaces", false, "Spread the objects of one namespace, keeping children with their parents")
 	cmd.Flags().Int32Var(&shards, "shards", 3, "How many shards to make")
 	return cmd
 }

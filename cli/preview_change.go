@@ -38,6 +38,7 @@ type change struct {
 func (a *app) readChange(ctx context.Context, c *cluster, today workload, files, images []string) (*change, error) {
 	result := &change{operator: today.asOperator(c.namespace)}
 	var config *v1alpha1.ShardingConfig
+	replicas := today.replicas
 	for _, file := range files {
 		documents, err := a.readDocuments(file)
 		used := false
@@ -55,7 +56,7 @@ func (a *app) readChange(ctx context.Context, c *cluster, today workload, files,
 			case head.Kind == today.kind && head.Name == today.object.GetName():
 				object := map[string]client.Object{"Deployment": &appsv1.Deployment{}, "StatefulSet": &appsv1.StatefulSet{}}[head.Kind]
 				if used, err = true, yaml.UnmarshalStrict(documents[i], object); err == nil {
-					result.operator = asWorkload(object).asOperator(c.namespace)
+					result.operator, replicas = asWorkload(object).asOperator(c.namespace), asWorkload(object).replicas
 				}
 			case head.Kind != "":
 				a.say("Leaving out %s %s, which cannot be previewed", head.Kind, head.Name)
@@ -83,7 +84,7 @@ func (a *app) readChange(ctx context.Context, c *cluster, today workload, files,
 		return nil, fmt.Errorf("the selector of ShardingConfig %s does not match the pods of %s", config.Name, today)
 	}
 	var err error
-	result.layout, err = c.layoutOf(ctx, config)
+	result.layout, err = c.layoutOf(ctx, config, replicas)
 	return result, err
 }
 
@@ -154,7 +155,7 @@ func (c *cluster) admit(ctx context.Context, config *v1alpha1.ShardingConfig) er
 }
 
 // layoutOf returns the layout that the manager would make of a config.
-func (c *cluster) layoutOf(ctx context.Context, config *v1alpha1.ShardingConfig) (*ownership.Layout, error) {
+func (c *cluster) layoutOf(ctx context.Context, config *v1alpha1.ShardingConfig, replicas int32) (*ownership.Layout, error) {
 	if err := c.admit(ctx, config); err != nil {
 		return nil, fmt.Errorf("the ShardingConfig %s would be refused: %w", config.Name, err)
 	}
@@ -166,5 +167,15 @@ func (c *cluster) layoutOf(ctx context.Context, config *v1alpha1.ShardingConfig)
 	if record := stored.Configs[config.Name]; record != nil {
 		previous = stored.Layouts[record.Layout]
 	}
-	return shardspec.Layout(config, previous), nil
+	resolved := shardspec.Resolved{RootShards: shardspec.RootShardsFor(&config.Spec, int(replicas))}
+	if len(shardspec.NamespaceSelectors(&config.Spec)) > 0 {
+		namespaces, err := c.listMetadata(ctx, namespaceKind)
+		if err == nil {
+			resolved.Namespaces, err = shardspec.SelectNamespaces(&config.Spec, namespaces.Items)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return shardspec.Layout(config, resolved, previous), nil
 }

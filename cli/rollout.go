@@ -179,13 +179,19 @@ func rolloutPending(config *v1alpha1.ShardingConfig, workloads []workload) (stri
 }
 
 // shardOrder lists a config's shards in the order in which "*" goes through them.
-func shardOrder(spec *v1alpha1.ShardingConfigSpec) []string {
+func shardOrder(config *v1alpha1.ShardingConfig) []string {
+	spec := &config.Spec
 	var names []string
 	if spec.Root.Canary != nil {
 		names = append(names, ownership.CanaryShard)
 	}
 	for i := range int(spec.Root.Shards) {
 		names = append(names, strconv.Itoa(i))
+	}
+	for _, shard := range config.Status.Shards {
+		if spec.Root.PodsPerShard > 0 && ownership.IsRoot(shard.Name) {
+			names = append(names, shard.Name)
+		}
 	}
 	for _, limit := range spec.Limits {
 		names = append(names, limit.Name)
@@ -201,7 +207,7 @@ func (a *app) promoteCommand() *cobra.Command {
 			if halted(config) {
 				return haltedError(config)
 			}
-			held := slices.DeleteFunc(shardOrder(&config.Spec), func(name string) bool { return slices.Contains(rollout.Shards, name) })
+			held := slices.DeleteFunc(shardOrder(config), func(name string) bool { return slices.Contains(rollout.Shards, name) })
 			if added = len(held) > 0 && !slices.Contains(rollout.Shards, allShards); added && all {
 				rollout.Shards = append(rollout.Shards, allShards)
 			} else if added {

@@ -287,10 +287,11 @@ func (r configReport) text(p *page) {
 	if r.Rollout != nil {
 		p.line("  Rollout: %s %s", r.Rollout.Phase, r.Rollout.Message)
 	}
-	p.row("SHARD", "SHARE", "NAMESPACES", "PODS", "LEADER", "REVISION")
+	p.row("SHARD", "SHARE", "LISTED", "PODS", "LEADER", "REVISION")
 	for _, s := range r.Shards {
 		share := fmt.Sprintf("%.1f%%", 100*float64(s.Slots)/ownership.SlotCount)
-		p.row(s.Name, share, strings.Join(s.Namespaces, ","), strconv.Itoa(len(s.Pods)), s.Leader, s.Revision)
+		p.row(s.Name, share, strings.Join(slices.Concat(s.Namespaces, s.Keys), ","), strconv.Itoa(len(s.Pods)), s.Leader, s.Revision)
 	}
+	printLoads(p, loadsOf(r.identity, r.Shards))
 	p.line("")
 }

@@ -30,7 +30,8 @@ const (
 )
 
 type topReport struct {
-	Rates []rate `json:"rates"`
+	Rates []rate      `json:"rates"`
+	Loads []shardLoad `json:"loads"`
 }
 
 type rateKey struct {
@@ -56,6 +57,7 @@ func (r topReport) text(p *page) {
 	for _, r := range r.Rates {
 		p.row(r.Operator, r.Shard, r.Resource, number(r.Requests), number(r.Writes), number(r.Refused), number(r.Failed))
 	}
+	printLoads(p, r.Loads)
 }
 
 // sample is one sidecar's counters at one time.
@@ -79,12 +81,12 @@ func (a *app) topCommand() *cobra.Command {
 			}
 			var before map[types.UID]sample
 			for {
-				now, err := a.sampleAll(ctx, c, all, args)
+				now, loads, err := a.sampleAll(ctx, c, all, args)
 				if err != nil && ctx.Err() == nil && (!watch || before == nil) {
 					return err
 				}
 				if before != nil && ctx.Err() == nil {
-					if err := a.print(topReport{rates(before, now)}); err != nil || !watch {
+					if err := a.print(topReport{rates(before, now), loads}); err != nil || !watch {
 						return err
 					}
 					a.say("")
@@ -109,13 +111,13 @@ func (a *app) topCommand() *cobra.Command {
 }
 
 // sampleAll warns of sidecars that do not answer, and fails if none does.
-func (a *app) sampleAll(ctx context.Context, c *cluster, all bool, args []string) (map[types.UID]sample, error) {
+func (a *app) sampleAll(ctx context.Context, c *cluster, all bool, args []string) (map[types.UID]sample, []shardLoad, error) {
 	configs, pods, err := c.operators(ctx, all, args)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if len(pods) == 0 {
-		return nil, errors.New(strings.TrimSuffix(nothingMeshed(c.scope(all)), "."))
+		return nil, nil, errors.New(strings.TrimSuffix(nothingMeshed(c.scope(all)), "."))
 	}
 	counts, times, failures := make([]map[series]float64, len(pods)), make([]time.Time, len(pods)), make([]error, len(pods))
 	var scrapes errgroup.Group
@@ -128,7 +130,7 @@ func (a *app) sampleAll(ctx context.Context, c *cluster, all bool, args []string
 		})
 	}
 	if err := scrapes.Wait(); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	samples := map[types.UID]sample{}
 	for i := range pods {
@@ -139,9 +141,13 @@ func (a *app) sampleAll(ctx context.Context, c *cluster, all bool, args []string
 		samples[pods[i].UID] = sample{operatorOf(&pods[i], configs), times[i], counts[i]}
 	}
 	if len(samples) == 0 {
-		return nil, errors.New("no sidecar answered: top needs `get` on pods/proxy, and a route from the apiserver to the pods")
+		return nil, nil, errors.New("no sidecar answered: top needs `get` on pods/proxy, and a route from the apiserver to the pods")
 	}
-	return samples, nil
+	loads := []shardLoad{}
+	for i := range configs {
+		loads = append(loads, loadsOf(identify(&configs[i]), configs[i].Status.Shards)...)
+	}
+	return samples, loads, nil
 }
 
 func operatorOf(pod *corev1.Pod, configs []v1alpha1.ShardingConfig) string {

@@ -24,7 +24,7 @@ var (
 func (u *uninstaller) deleteShardLocks(ctx context.Context) error {
 	for i := range u.sharded {
 		config := &u.sharded[i]
-		for _, shard := range shardOrder(&config.Spec) {
+		for _, shard := range shardOrder(config) {
 			for _, kind := range []schema.GroupVersionKind{leaseKind, configMapKind} {
 				lock := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Namespace: config.Namespace, Name: ledger.ShardLockName(config.Name, shard)}}
 				lock.SetGroupVersionKind(kind)

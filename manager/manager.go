@@ -74,7 +74,7 @@ func New(config *rest.Config, options manager.Options) (manager.Manager, error) 
 // trim keeps the cache small. Annotations cannot be selected on, so every Deployment and StatefulSet of the cluster is
 // in it; of those it keeps the name and the mesh's own annotations.
 func trim(item any) (any, error) {
-	if workload, ok := item.(*metav1.PartialObjectMetadata); ok {
+	if workload, ok := item.(*metav1.PartialObjectMetadata); ok && workload.Namespace != "" {
 		annotations := map[string]string{}
 		maps.Copy(annotations, workload.Annotations)
 		maps.DeleteFunc(annotations, func(key, _ string) bool { return !strings.HasPrefix(key, v1alpha1.GroupVersion.Group+"/") })

@@ -15,14 +15,15 @@ import (
 
 // previewChain is the way of every request of a preview copy. Its guard comes last, so that no stage can get around it.
 func (p *Proxy) previewChain() http.RoundTripper {
-	noNamespaces := &ledger.Namespaces{}
+	none := &ledger.Namespaces{}
+	noNamespaces := func(context.Context) *ledger.Namespaces { return none }
 	return request.Chain(p.upstream,
 		front.AnswerFailures(p.opts.Log),
 		p.checkCredentials,
 		p.copy.Pace,
 		p.copy.Locks,
-		(&fence.Fence{State: p.state, Refused: p.copy.NoteRefusal}).Stage,
-		(&view.Filter{State: p.state, Namespaces: func(context.Context) *ledger.Namespaces { return noNamespaces }, Filtered: p.metrics.Filtered}).Stage,
+		(&fence.Fence{State: p.state, Keys: &p.keys, Load: &p.load, Refused: p.copy.NoteRefusal}).Stage,
+		(&view.Filter{State: p.state, Keys: &p.keys, Load: &p.load, Namespaces: noNamespaces, Filtered: p.metrics.Filtered}).Stage,
 		p.copy.Guard,
 	)
 }

@@ -17,12 +17,15 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/types"
 
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/state"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/control"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/dryrun"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/egress"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/fence"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/front"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/keys"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/load"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/lock"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/metrics"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
@@ -44,6 +47,8 @@ type Proxy struct {
 	traffic    *traffic
 	control    *control.Loop
 	namespaces *control.NamespaceSource
+	keys       keys.Store
+	load       load.Meter
 	leaf       *tls.Certificate
 	// copy is nil except in a preview.
 	copy *dryrun.Copy
@@ -95,7 +100,10 @@ func assemble(opts Options) (*Proxy, error) {
 	p.control = control.New(control.Options{
 		Namespace: opts.Pod.PodNamespace, PodUID: opts.Pod.PodUID, Version: opts.Version,
 		Client: client, State: p.state, Metrics: p.metrics, Log: opts.Log,
-		Apply: p.traffic.Apply, Report: p.traffic.Report,
+		Apply: p.traffic.Apply, Report: func(ack *ledger.Ack) {
+			p.traffic.Report(ack)
+			ack.Load = p.load.Report(time.Now())
+		},
 		Release: func(ctx context.Context) error { return p.lock.Release(ctx, client) },
 	})
 	return p, nil
@@ -114,8 +122,8 @@ func (p *Proxy) chain() http.RoundTripper {
 		p.traffic.faults.Stage,
 		p.traffic.limits.Stage,
 		egress.WatchForLeaks(p.opts.EgressAddr, p.state.NoteEgressLeak),
-		(&fence.Fence{State: p.state, Refused: func(info *request.Info, _ string) { p.metrics.Fenced(info) }}).Stage,
-		(&view.Filter{State: p.state, Namespaces: p.namespaces.Get, Filtered: p.metrics.Filtered}).Stage,
+		(&fence.Fence{State: p.state, Keys: &p.keys, Load: &p.load, Refused: func(info *request.Info, _ string) { p.metrics.Fenced(info) }}).Stage,
+		(&view.Filter{State: p.state, Keys: &p.keys, Load: &p.load, Namespaces: p.namespaces.Get, Filtered: p.metrics.Filtered}).Stage,
 		p.lock.Stage,
 	)
 }

@@ -18,7 +18,20 @@ func testValidatesConfigs(t *testing.T) {
 	resources := func(group, name string) string {
 		return `, resources: [{apiGroups: ["` + group + `"], resources: [` + name + `]}]`
 	}
+	keyed := func(jobsBy, key string) string {
+		return `, resources: [{apiGroups: [batch], resources: [jobs], shardBy: ` + jobsBy + `}, {apiGroups: [""], resources: [pods], shardBy: Key, key: ` + key + `}]`
+	}
 	for _, tt := range []struct{ fields, wantErr, wantWarning string }{
+		{fields: keyed("Name", "{owner: Job}")},
+		{fields: keyed("Name", "{label: batch.kubernetes.io/job-name, missing: Shared}")},
+		{fields: keyed("Namespace", "{owner: Job}"), wantErr: "is not a kind that this config shards by Name"},
+		{fields: keyed("Name", "{owner: jobs}"), wantErr: "write the kind as its objects have it, Job"},
+		{fields: keyed("Name", "{label: app=web}"), wantErr: "write only the label's name"},
+		{fields: keyed("Name", "{owner: Job, label: app}"), wantErr: "one of"},
+		{fields: `, root: {shards: 1, canary: {namespaceSelector: {}}}`, wantErr: "would take every namespace"},
+		{fields: `, limits: [{name: big, namespaceSelector: {matchLabels: {size: "a,b"}}}]`, wantErr: "spec.limits[0].namespaceSelector"},
+		{fields: `, limits: [{name: big}]`, wantErr: "namespaceSelector"},
+		{fields: `, root: {shards: 2, podsPerShard: 2}`, wantErr: "podsPerShard"},
 		{fields: `, resources: [{apiGroups: ["", apps], resources: [pods, deployments]}]`},
 		{fields: resources("", "Pods"), wantErr: "lower case"},
 		{fields: resources("", "pod"), wantErr: `spec.resources[0].resources[0]: Invalid value: "pod": the cluster has no such resource: write its plural name, "pods"`},

@@ -37,8 +37,8 @@ type ShardingConfigList struct {
 
 // ShardingConfigSpec says which operator is sharded, and how.
 //
-// +kubebuilder:validation:XValidation:rule="self.root.shards + (has(self.root.canary) ? 1 : 0) + (has(self.limits) ? self.limits.size() : 0) <= 64",message="at most 64 shards in all: root.shards, the canary and limits",fieldPath=".root.shards"
-// +kubebuilder:validation:XValidation:rule="!has(self.rollout) || self.rollout.shards.all(s, s == '*' || (s == 'canary' && has(self.root.canary)) || (s.matches('^(0|[1-9][0-9]?)$') && int(s) < self.root.shards) || (has(self.limits) && self.limits.exists(l, l.name == s)))",message="names a shard that this config does not have",fieldPath=".rollout.shards"
+// +kubebuilder:validation:XValidation:rule="(has(self.root.shards) ? self.root.shards : 1) + (has(self.root.canary) ? 1 : 0) + (has(self.limits) ? self.limits.size() : 0) <= 64",message="at most 64 shards in all: root.shards, the canary and limits",fieldPath=".root.shards"
+// +kubebuilder:validation:XValidation:rule="!has(self.rollout) || self.rollout.shards.all(s, s == '*' || (s == 'canary' && has(self.root.canary)) || (s.matches('^(0|[1-9][0-9]?)$') && (!has(self.root.shards) || int(s) < self.root.shards)) || (has(self.limits) && self.limits.exists(l, l.name == s)))",message="names a shard that this config does not have",fieldPath=".rollout.shards"
 type ShardingConfigSpec struct {
 	// Selector picks the operator's pods in this namespace.
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="is immutable"
@@ -109,14 +109,56 @@ type LeaderElection struct {
 }
 
 // ShardBy is the part of an object's identity that decides its owner.
-// +kubebuilder:validation:Enum=Namespace;Name
+// +kubebuilder:validation:Enum=Namespace;Name;Key
 type ShardBy string
 
 // The values of ShardBy.
 const (
 	ShardByNamespace ShardBy = "Namespace"
 	ShardByName      ShardBy = "Name"
+	ShardByKey       ShardBy = "Key"
 )
+
+// ShardKey says where an object's key is. The key is hashed as a name is, so that a child lands with the parent that it names.
+//
+// +kubebuilder:validation:XValidation:rule="[has(self.owner), has(self.label), has(self.annotation)].filter(set, set).size() == 1",message="needs exactly one of owner, label and annotation"
+type ShardKey struct {
+	// Owner is a kind, such as Job. The key is the name in the object's owner reference of that kind.
+	// +optional
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=63
+	Owner string `json:"owner,omitempty"`
+	// Label names the label whose value is the key.
+	// +optional
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=317
+	Label string `json:"label,omitempty"`
+	// Annotation names the annotation whose value is the key.
+	// +optional
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=317
+	Annotation string `json:"annotation,omitempty"`
+	// Missing says what becomes of an object without the key.
+	// +optional
+	// +kubebuilder:default=Name
+	Missing MissingKey `json:"missing,omitempty"`
+}
+
+// MissingKey is Name (the object goes by its own name) or Shared (every shard reads and writes it).
+// +kubebuilder:validation:Enum=Name;Shared
+type MissingKey string
+
+// The values of MissingKey.
+const (
+	MissingByName MissingKey = "Name"
+	MissingShared MissingKey = "Shared"
+)
+
+// KeyPattern is an object's name or key, in which * stands for any run of characters.
+// +kubebuilder:validation:MinLength=1
+// +kubebuilder:validation:MaxLength=253
+// +kubebuilder:validation:Pattern=`^\S+$`
+type KeyPattern string
 
 // ReadScope is what a shard sees in lists and watches.
 // +kubebuilder:validation:Enum=Own;All
@@ -147,6 +189,7 @@ type NamespacePattern string
 // ShardedResources selects resources and says how they are split. For a resource listed twice, the first entry counts.
 //
 // +kubebuilder:validation:XValidation:rule="!has(self.write) || self.write != 'Primary' || (has(self.read) && self.read == 'All')",message="write: Primary needs read: All, or shard 0 would not see all that it must write",fieldPath=".read"
+// +kubebuilder:validation:XValidation:rule="has(self.key) == (has(self.shardBy) && self.shardBy == 'Key')",message="key and shardBy: Key go together",fieldPath=".key"
 type ShardedResources struct {
 	// APIGroups are group names without a version; "" is the core group.
 	// +kubebuilder:validation:MinItems=1
@@ -162,10 +205,13 @@ type ShardedResources struct {
 	// +kubebuilder:validation:items:XValidation:rule="self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')",message="must be one resource's plural name in lower case, such as pods, with no subresource and no wildcard"
 	// +listType=set
 	Resources []string `json:"resources"`
-	// ShardBy is ignored for cluster-scoped objects, which go by name.
+	// With Namespace, cluster-scoped objects go by name.
 	// +optional
 	// +kubebuilder:default=Namespace
 	ShardBy ShardBy `json:"shardBy,omitempty"`
+	// Key goes with shardBy: Key.
+	// +optional
+	Key *ShardKey `json:"key,omitempty"`
 	// +optional
 	// +kubebuilder:default=Own
 	Read ReadScope `json:"read,omitempty"`
@@ -180,11 +226,19 @@ type ShardedResources struct {
 }
 
 // Root is the shards that share the hash slots evenly, and their canary.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.shards) != has(self.podsPerShard)",message="needs exactly one of shards and podsPerShard"
 type Root struct {
 	// Shards is how many there are. They are named "0", "1" and so on.
+	// +optional
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=64
-	Shards int32 `json:"shards"`
+	Shards int32 `json:"shards,omitempty"`
+	// PodsPerShard makes their number follow the workload's replicas instead.
+	// +optional
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=100
+	PodsPerShard int32 `json:"podsPerShard,omitempty"`
 	// Canary adds a shard named "canary".
 	// +optional
 	Canary *Canary `json:"canary,omitempty"`
@@ -196,6 +250,15 @@ type Canary struct {
 	// +kubebuilder:validation:MaxItems=256
 	// +listType=set
 	Namespaces []NamespacePattern `json:"namespaces,omitempty"`
+	// NamespaceSelector adds the namespaces whose labels it matches.
+	// +optional
+	NamespaceSelector *metav1.LabelSelector `json:"namespaceSelector,omitempty"`
+	// Keys adds, in any namespace, the objects whose name or key matches, of the resources that are sharded by one.
+	// +optional
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=256
+	// +listType=set
+	Keys []KeyPattern `json:"keys,omitempty"`
 	// Percent is the canary's share of everything else. Raising it only adds to the canary.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
@@ -206,16 +269,28 @@ type Canary struct {
 	PodSelector *metav1.LabelSelector `json:"podSelector,omitempty"`
 }
 
-// DedicatedShard serves some namespaces and nothing else.
+// DedicatedShard serves some namespaces or keys, and nothing else.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.namespaces) || has(self.keys) || has(self.namespaceSelector)",message="needs one of namespaces, keys and namespaceSelector"
 type DedicatedShard struct {
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
 	// +kubebuilder:validation:XValidation:rule="self != 'canary' && !self.matches('^[0-9]+$')",message="clashes with a built-in shard name: numbers and canary are taken"
 	Name string `json:"name"`
+	// +optional
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=256
 	// +listType=set
-	Namespaces []NamespacePattern `json:"namespaces"`
+	Namespaces []NamespacePattern `json:"namespaces,omitempty"`
+	// NamespaceSelector adds the namespaces whose labels it matches.
+	// +optional
+	NamespaceSelector *metav1.LabelSelector `json:"namespaceSelector,omitempty"`
+	// Keys adds, in any namespace, the objects whose name or key matches, of the resources that are sharded by one.
+	// +optional
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=256
+	// +listType=set
+	Keys []KeyPattern `json:"keys,omitempty"`
 	// PodSelector reserves the pods that it matches for this shard.
 	// +optional
 	PodSelector *metav1.LabelSelector `json:"podSelector,omitempty"`

@@ -65,9 +65,37 @@ type ShardStatus struct {
 	// +optional
 	// +listType=atomic
 	Namespaces []string `json:"namespaces,omitempty"`
+	// Keys are the patterns on names and keys that the shard serves besides its slots.
+	// +optional
+	// +listType=atomic
+	Keys []string `json:"keys,omitempty"`
 	// Phase is the shard's place in the rollout.
 	// +optional
 	Phase ShardPhase `json:"phase,omitempty"`
+	// Load is what the leader's sidecar measured over the last 30 s.
+	// +optional
+	Load *ShardLoad `json:"load,omitempty"`
+}
+
+// ShardLoad is a shard's work on the resources that have read: Own.
+type ShardLoad struct {
+	Objects         int64 `json:"objects"`
+	EventsPerMinute int64 `json:"eventsPerMinute"`
+	WritesPerMinute int64 `json:"writesPerMinute"`
+	// Heaviest are the namespaces or keys with most of the shard's objects, events and writes of late.
+	// +optional
+	// +listType=atomic
+	Heaviest []LoadShare `json:"heaviest,omitempty"`
+}
+
+// LoadShare is one namespace's or one key's part of a shard's load.
+type LoadShare struct {
+	// +optional
+	Namespace string `json:"namespace,omitempty"`
+	// Key is the name or key of objects that are sharded by one.
+	// +optional
+	Key     string `json:"key,omitempty"`
+	Percent int32  `json:"percent"`
 }
 
 // ShardPhase is a shard's place in a rollout.

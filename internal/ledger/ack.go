@@ -57,8 +57,26 @@ type Ack struct {
 	// EgressLeak names an object into which the operator wrote the variables that egress gave it.
 	EgressLeak string `json:"egressLeak,omitempty"`
 
+	// Load is what the pod measures of its shard's work.
+	Load *Load `json:"load,omitempty"`
+
 	// Traffic reports on circuit breakers and faults.
 	Traffic rules.TrafficAck `json:"traffic,omitzero"`
+}
+
+// Load is a shard's work on the resources that are split.
+type Load struct {
+	Objects         int64   `json:"objects"`
+	EventsPerMinute int64   `json:"eventsPerMinute"`
+	WritesPerMinute int64   `json:"writesPerMinute"`
+	Heaviest        []Share `json:"heaviest,omitempty"`
+}
+
+// Share is the part of a Load that one namespace has, or one name or key.
+type Share struct {
+	IsKey   bool   `json:"isKey,omitempty"`
+	Name    string `json:"name"`
+	Percent int32  `json:"percent"`
 }
 
 // RefusalCause is why the fence refused a write.

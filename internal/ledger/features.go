@@ -11,11 +11,15 @@ import (
 // rule only to proxies that list it.
 type Feature string
 
-// FeatureRefusals means that the proxy fills in Ack.Refusals and Ack.EgressLeak.
-const FeatureRefusals Feature = "refusals"
+const (
+	// FeatureRefusals means that the proxy fills in Ack.Refusals and Ack.EgressLeak.
+	FeatureRefusals Feature = "refusals"
+	// FeatureKeys means that it knows a resource's Key and a shard's Keys.
+	FeatureKeys Feature = "keys"
+)
 
 // Features returns those of this release's proxy.
-func Features() []Feature { return []Feature{FeatureRefusals} }
+func Features() []Feature { return []Feature{FeatureRefusals, FeatureKeys} }
 
 // Has reports whether the proxy lists a feature.
 func (a *Ack) Has(feature Feature) bool { return slices.Contains(a.Features, feature) }

@@ -98,8 +98,19 @@ type Config struct {
 	Holds []Hold `json:"claims,omitempty"`
 	// UnevenSince is when the shards' numbers of pods began to differ by more than one.
 	UnevenSince time.Time `json:"unevenSince,omitzero"`
+	// Scaling is for root.podsPerShard.
+	Scaling Scaling `json:"scaling,omitzero"`
 	// Rollouts is kept by workload, such as "Deployment/widget".
 	Rollouts map[string]*Rollout `json:"rollouts,omitempty"`
+}
+
+// Scaling keeps the number of root shards from following every change of the replicas.
+type Scaling struct {
+	// Wanted is the number that the replicas have asked for since Since, if that is not the present one.
+	Wanted int       `json:"wanted,omitempty"`
+	Since  time.Time `json:"since,omitzero"`
+	// ShrankAt is when the number last went down.
+	ShrankAt time.Time `json:"shrankAt,omitzero"`
 }
 
 // Hold records a lock before the manager takes it, so that no crash can leave it held and forgotten.

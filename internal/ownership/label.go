@@ -45,7 +45,10 @@ func (v *View) LabelSelector(r *Resource) string {
 	patterns := slices.Clone(r.Shared)
 	for _, p := range v.patterns {
 		if p.own {
-			patterns = append(patterns, p.namespace)
+			if p.onKeys {
+				return ""
+			}
+			patterns = append(patterns, p.text)
 		}
 	}
 	needed := v.slots

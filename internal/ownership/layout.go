@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -27,7 +28,7 @@ type Layout struct {
 	// Lock is the lock as the operator names it.
 	Lock      election.Lock `json:"lock"`
 	Resources []Resource    `json:"resources"`
-	// Shards are in order of precedence: the first whose Namespaces match an object owns it; failing that, its slot decides.
+	// Shards are in order of precedence: the first whose Namespaces or Keys match an object owns it; failing that, its slot decides.
 	Shards []Shard `json:"shards"`
 	// Needs are the features without which a proxy would misread the layout.
 	Needs []string `json:"needs,omitempty"`
@@ -37,6 +38,8 @@ type Layout struct {
 type Shard struct {
 	Name       string   `json:"name"`
 	Namespaces []string `json:"namespaces,omitempty"`
+	// Keys are patterns on the name or key of an object that is sharded by one.
+	Keys []string `json:"keys,omitempty"`
 	// Slots are in rising order, and base64 in JSON.
 	Slots []uint8 `json:"slots,omitempty"`
 	// PodSelector reserves the pods that it matches.
@@ -57,9 +60,13 @@ const (
 type Resource struct {
 	Group    string `json:"group,omitempty"`
 	Resource string `json:"resource"`
-	ByName   bool   `json:"byName,omitempty"`
-	ReadAll  bool   `json:"readAll,omitempty"`
-	Write    Write  `json:"write,omitempty"`
+	// ByName is also set for a resource with a Key.
+	ByName bool `json:"byName,omitempty"`
+	// Key takes the place of the name. An object without one goes by its name, unless KeylessShared is set.
+	Key           KeySource `json:"key,omitzero"`
+	KeylessShared bool      `json:"keylessShared,omitempty"`
+	ReadAll       bool      `json:"readAll,omitempty"`
+	Write         Write     `json:"write,omitempty"`
 	// Shared are namespace patterns in which every shard reads and writes.
 	Shared []string `json:"shared,omitempty"`
 	// Label is the slot label that the apiserver may filter by, if any. It has no bearing on ownership.
@@ -72,7 +79,7 @@ func (r *Resource) GroupResource() schema.GroupResource {
 }
 
 func (r *Resource) sameSplit(other *Resource) bool {
-	return r.Group == other.Group && r.Resource == other.Resource && r.ByName == other.ByName &&
+	return r.Group == other.Group && r.Resource == other.Resource && r.ByName == other.ByName && r.Key == other.Key && r.KeylessShared == other.KeylessShared &&
 		r.ReadAll == other.ReadAll && r.Write == other.Write && slices.Equal(r.Shared, other.Shared)
 }
 
@@ -91,6 +98,19 @@ func (l *Layout) Resource(name schema.GroupResource) *Resource {
 		}
 	}
 	return nil
+}
+
+// IsRoot reports whether a shard is one of those that share the slots evenly. Their names are numbers.
+func IsRoot(shard string) bool { return strings.Trim(shard, "0123456789") == "" }
+
+// RootShards counts the root shards.
+func (l *Layout) RootShards() (count int) {
+	for _, shard := range l.Shards {
+		if IsRoot(shard.Name) {
+			count++
+		}
+	}
+	return count
 }
 
 // Shard returns the named shard, or nil.

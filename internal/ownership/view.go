@@ -19,10 +19,21 @@ type View struct {
 	splitsNamespaces bool
 }
 
-// pattern is one of a shard's namespace patterns. It is this view's own, or another shard's.
+// pattern is one of a shard's patterns, on namespaces or on keys. It is this view's own, or another shard's.
 type pattern struct {
-	namespace string
-	own       bool
+	text   string
+	onKeys bool
+	own    bool
+}
+
+// covers reports whether p matches every object that other matches.
+func (p pattern) covers(other pattern) bool {
+	return p.onKeys == other.onKeys && glob.Covers(p.text, other.text)
+}
+
+// intersects reports whether some object may match both.
+func (p pattern) intersects(other pattern) bool {
+	return p.onKeys != other.onKeys || glob.Intersect(p.text, other.text)
 }
 
 // View returns a shard's part, which is empty if the layout has no such shard.
@@ -36,71 +47,61 @@ func (l *Layout) View(shard string) *View {
 	}
 	// Going backwards, v.patterns always holds what would decide if the pattern at hand were not there.
 	for _, s := range slices.Backward(l.Shards) {
-		for _, namespace := range slices.Backward(slices.Sorted(slices.Values(s.Namespaces))) {
-			if own := s.Name == shard; own || v.mayOwnIn(namespace) {
-				v.patterns = slices.Insert(v.patterns, 0, pattern{namespace, own})
+		for i, texts := range [][]string{s.Keys, s.Namespaces} {
+			for _, text := range slices.Backward(slices.Sorted(slices.Values(texts))) {
+				if p := (pattern{text: text, onKeys: i == 0, own: s.Name == shard}); p.own || v.mayOwnIn(p) {
+					v.patterns = slices.Insert(v.patterns, 0, p)
+				}
 			}
 		}
 	}
 	return v
 }
 
-// mayOwnIn reports whether the shard may own something in a namespace that matches the given pattern and none of except.
-func (v *View) mayOwnIn(namespace string, except ...pattern) bool {
+// mayOwnIn reports whether the shard may own an object that matches the given pattern and none of except.
+func (v *View) mayOwnIn(given pattern, except ...pattern) bool {
 	for _, p := range v.patterns {
-		excepted := slices.ContainsFunc(except, func(e pattern) bool { return glob.Covers(e.namespace, p.namespace) })
-		if p.own && glob.Intersect(p.namespace, namespace) && !excepted {
+		if p.own && p.intersects(given) && !slices.ContainsFunc(except, func(e pattern) bool { return e.covers(p) }) {
 			return true
 		}
-		if !p.own && glob.Covers(p.namespace, namespace) {
+		if !p.own && p.covers(given) {
 			return false
 		}
 	}
-	if v.splitsNamespaces || glob.HasWildcard(namespace) {
+	if v.splitsNamespaces && !given.onKeys || glob.HasWildcard(given.text) {
 		return v.slots.len() > 0
 	}
-	return v.slots.has(Slot(namespace))
+	return v.slots.has(Slot(given.text))
 }
 
-// byPattern reports whether a pattern decides who owns a namespace, and if so whether it is this shard.
-func (v *View) byPattern(namespace string) (own, decided bool) {
-	if namespace != "" {
-		for _, p := range v.patterns {
-			if glob.Match(p.namespace, namespace) {
-				return p.own, true
-			}
+// owns reports whether the shard owns an object. If the key is not known, that is whether it does so whatever the key or,
+// with orMight, for some key.
+func (v *View) owns(r *Resource, o Object, orMight bool) bool {
+	at := r.position(o)
+	for _, p := range v.patterns {
+		switch {
+		case !p.onKeys && at.namespace != "" && glob.Match(p.text, at.namespace):
+			return p.own
+		case !p.onKeys || !at.matchesKeys:
+		case at.key == "" && p.own == orMight, at.key != "" && glob.Match(p.text, at.key):
+			return p.own
 		}
 	}
-	return false, false
-}
-
-func (v *View) owns(r *Resource, o Object) bool {
-	at := r.position(o)
-	if own, decided := v.byPattern(at.namespace); decided {
-		return own
-	}
 	if at.key == "" {
-		return v.slots.len() == SlotCount
+		return v.slots.len() == SlotCount || orMight && v.slots.len() > 0
 	}
 	return v.slots.has(Slot(at.key))
 }
 
 // Reads reports whether an object belongs in the shard's lists and watches.
-func (v *View) Reads(r *Resource, o Object) bool { return r.ReadAll || v.owns(r, o) || r.shares(o) }
-
-// ReadsAll reports whether Reads is true of every object, so that a response needs no filter.
-func (v *View) ReadsAll(r *Resource) bool { return r.ReadAll || v.ownsAll() }
+func (v *View) Reads(r *Resource, o Object) bool {
+	return r.ReadAll || v.owns(r, o, false) || r.shares(o)
+}
 
 // ReadsNothingIn reports whether Reads is false of every object in a namespace, so that the apiserver may leave it out.
 func (v *View) ReadsNothingIn(r *Resource, namespace string) bool {
 	o := Object{Namespace: namespace}
-	if r.ReadAll || r.shares(o) {
-		return false
-	}
-	if _, decided := v.byPattern(namespace); r.ByName && !decided {
-		return v.slots.len() == 0
-	}
-	return !v.owns(r, o)
+	return !r.ReadAll && !r.KeylessShared && !r.shares(o) && !v.owns(r, o, true)
 }
 
 // Writes reports whether the shard may write an object. For an Object without a name, it reports whether the shard may
@@ -114,7 +115,7 @@ func (v *View) Writes(r *Resource, o Object) bool {
 	case o.Name == "" && r.IsNamespaces():
 		return v.ownsAll()
 	}
-	return v.owns(r, o)
+	return v.owns(r, o, false)
 }
 
 func (v *View) ownsAll() bool {
@@ -150,7 +151,7 @@ func (v *View) patternsReachInto(other *View) bool {
 	for _, p := range v.patterns {
 		if !p.own {
 			earlier = append(earlier, p)
-		} else if other.mayOwnIn(p.namespace, earlier...) {
+		} else if other.mayOwnIn(p, earlier...) {
 			return true
 		}
 	}

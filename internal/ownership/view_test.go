@@ -12,6 +12,8 @@ import (
 
 var sampleNamespaces = []string{"", "acme", "dev-1", "dev-eu", "prod-eu", "prod-1", "team-0", "team-1", "team-2", "staging"}
 
+var byParent = KeySource{Label: "parent"}
+
 func randomLayout(random *rand.Rand) *Layout {
 	patterns := func() (picked []string) {
 		for range random.IntN(3) {
@@ -19,12 +21,18 @@ func randomLayout(random *rand.Rand) *Layout {
 		}
 		return picked
 	}
+	keys := func() []string {
+		return [][]string{nil, nil, nil, {"object-1"}, {"object-2", "*-3"}, {"object-*"}}[random.IntN(6)]
+	}
 	layout := &Layout{
 		Resources: []Resource{{Resource: "widgets", Label: NamespaceSlotLabel}},
-		Shards:    []Shard{{Name: "big", Namespaces: patterns()}, {Name: CanaryShard, Namespaces: patterns()}},
+		Shards:    []Shard{{Name: "big", Namespaces: patterns(), Keys: keys()}, {Name: CanaryShard, Namespaces: patterns(), Keys: keys()}},
 	}
-	if random.IntN(4) == 0 {
+	switch random.IntN(4) {
+	case 0:
 		layout.Resources[0] = Resource{Resource: "widgets", ByName: true, Label: NameSlotLabel}
+	case 1:
+		layout.Resources[0] = Resource{Resource: "widgets", ByName: true, Key: byParent}
 	}
 	roots := make([]Shard, 1+random.IntN(3))
 	for slot := range SlotCount {
@@ -40,7 +48,8 @@ func eachObject(r *Resource, visit func(Object)) {
 	for _, namespace := range sampleNamespaces {
 		for i := range 4 {
 			if namespace != "" || r.ByName {
-				visit(Object{Namespace: namespace, Name: fmt.Sprint("object-", i)})
+				visit(Object{Namespace: namespace, Name: fmt.Sprint("object-", i), Key: Key{From: byParent}})
+				visit(Object{Namespace: namespace, Name: "child", Key: Key{byParent, fmt.Sprint("object-", i)}})
 			}
 		}
 	}
@@ -60,7 +69,7 @@ func TestEachObjectHasOneOwnerWhoseSelectorLetsItThrough(t *testing.T) {
 				owns := layout.Owner(r, o).Shard == shard.Name
 				require.Equal(t, owns, view.Reads(r, o))
 				require.Equal(t, owns, view.Writes(r, o))
-				require.True(t, owns || !view.Writes(r, Object{Namespace: o.Namespace}) && !view.ReadsAll(r))
+				require.True(t, owns || !view.Writes(r, Object{Namespace: o.Namespace}))
 				require.False(t, owns && o.Namespace != "" && view.ReadsNothingIn(r, o.Namespace))
 				require.True(t, owns || r.ByName || view.ReadsNothingIn(r, o.Namespace))
 				require.True(t, !owns || selector.Matches(labels.Set{r.Label: SlotLabelValue(r.Label, o)}))
@@ -72,7 +81,7 @@ func TestEachObjectHasOneOwnerWhoseSelectorLetsItThrough(t *testing.T) {
 func TestEqualAndOverlapsAreSound(t *testing.T) {
 	random := rand.New(rand.NewPCG(2, 2))
 	equal, apart := 0, 0
-	for range 1000 {
+	for range 4000 {
 		a, b := randomLayout(random), randomLayout(random)
 		for _, x := range a.Shards {
 			for _, y := range b.Shards {

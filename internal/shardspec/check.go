@@ -3,6 +3,7 @@ package shardspec
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -12,6 +13,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
 	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
 // LockProblem says why a config may not name a lock, or returns "".
@@ -36,10 +38,11 @@ func Invalid(config *v1alpha1.ShardingConfig) (reason, message string) {
 	}
 	fields := []field{{"spec.selector", &config.Spec.Selector}}
 	if canary := config.Spec.Root.Canary; canary != nil {
-		fields = append(fields, field{"spec.root.canary.podSelector", canary.PodSelector})
+		fields = append(fields, field{"spec.root.canary.podSelector", canary.PodSelector}, field{"spec.root.canary.namespaceSelector", canary.NamespaceSelector})
 	}
 	for i, limit := range config.Spec.Limits {
-		fields = append(fields, field{fmt.Sprintf("spec.limits[%d].podSelector", i), limit.PodSelector})
+		fields = append(fields, field{fmt.Sprintf("spec.limits[%d].podSelector", i), limit.PodSelector},
+			field{fmt.Sprintf("spec.limits[%d].namespaceSelector", i), limit.NamespaceSelector})
 	}
 	for _, f := range fields {
 		if _, err := metav1.LabelSelectorAsSelector(f.selector); err != nil {
@@ -75,7 +78,7 @@ func Warnings(spec *v1alpha1.ShardingConfigSpec, catalog apiresources.Catalog) (
 		case r.ReadAll && r.Write != "":
 		case exists && !served.Namespaced && !r.ReadAll && !r.IsNamespaces():
 			hidden = append(hidden, r.GroupResource().String())
-		case r.ByName && exists && served.Namespaced:
+		case r.ByName && !r.HasKeys() && exists && served.Namespaced:
 			byName = append(byName, r.GroupResource().String())
 		}
 	}
@@ -85,7 +88,11 @@ func Warnings(spec *v1alpha1.ShardingConfigSpec, catalog apiresources.Catalog) (
 	}
 	if len(byName) > 1 {
 		warnings = append(warnings, fmt.Sprintf("%s: each has shardBy: Name, so a child whose name differs from its parent's lands in another shard, "+
-			"and the operator may make it again or be refused. Unless their names are equal, use shardBy: Namespace", strings.Join(byName, ", ")))
+			"and the operator may make it again or be refused. Unless their names are equal, give the children shardBy: Key", strings.Join(byName, ", ")))
+	}
+	listsKeys := spec.Root.Canary != nil && len(spec.Root.Canary.Keys) > 0 || slices.ContainsFunc(spec.Limits, func(l v1alpha1.DedicatedShard) bool { return len(l.Keys) > 0 })
+	if listsKeys && !slices.ContainsFunc(Resources(spec), func(r ownership.Resource) bool { return r.ByName }) {
+		warnings = append(warnings, "keys match no namespaced object, since no resource has shardBy: Name or Key")
 	}
 	labelled, skipped := Labelled(spec)
 	if len(labelled) > 0 {

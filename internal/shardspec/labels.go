@@ -16,7 +16,7 @@ func Labelled(spec *v1alpha1.ShardingConfigSpec) (labelled []ownership.Resource,
 	if spec.LabelPolicy != v1alpha1.LabelsManaged {
 		return nil, nil
 	}
-	for _, r := range slices.DeleteFunc(Resources(spec), func(r ownership.Resource) bool { return r.ReadAll }) {
+	for _, r := range slices.DeleteFunc(Resources(spec), func(r ownership.Resource) bool { return r.ReadAll || r.HasKeys() }) {
 		if r.Group == rbacv1.GroupName {
 			skipped = append(skipped, r.Resource)
 		} else {

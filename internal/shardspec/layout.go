@@ -13,6 +13,7 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
@@ -27,22 +28,30 @@ func LockOf(config *v1alpha1.ShardingConfig) election.Lock {
 
 // Layout turns a spec into a layout that moves as few slots as it can from the previous one, which may be nil.
 // Its resources have no slot labels.
-func Layout(config *v1alpha1.ShardingConfig, previous *ownership.Layout) *ownership.Layout {
+func Layout(config *v1alpha1.ShardingConfig, resolved Resolved, previous *ownership.Layout) *ownership.Layout {
 	layout := &ownership.Layout{Lock: LockOf(config), Resources: Resources(&config.Spec)}
 	for _, limit := range config.Spec.Limits {
-		layout.Shards = append(layout.Shards, ownership.Shard{Name: limit.Name, Namespaces: patterns(limit.Namespaces), PodSelector: SelectorText(limit.PodSelector)})
+		layout.Shards = append(layout.Shards, ownership.Shard{Name: limit.Name,
+			Namespaces: patterns(limit.Namespaces, resolved.Namespaces[limit.Name]...), Keys: patterns(limit.Keys), PodSelector: SelectorText(limit.PodSelector),
+		})
 	}
 	// The canary takes the lowest slots, so that a higher percentage only adds to them.
 	reserved := 0
 	if canary := config.Spec.Root.Canary; canary != nil {
 		reserved = (int(canary.Percent)*ownership.SlotCount + 50) / 100
-		shard := ownership.Shard{Name: ownership.CanaryShard, Namespaces: patterns(canary.Namespaces), PodSelector: SelectorText(canary.PodSelector)}
+		shard := ownership.Shard{Name: ownership.CanaryShard,
+			Namespaces: patterns(canary.Namespaces, resolved.Namespaces[ownership.CanaryShard]...), Keys: patterns(canary.Keys), PodSelector: SelectorText(canary.PodSelector),
+		}
 		for slot := range reserved {
 			shard.Slots = append(shard.Slots, uint8(slot))
 		}
 		layout.Shards = append(layout.Shards, shard)
 	}
-	layout.Shards = append(layout.Shards, spread(previous, int(config.Spec.Root.Shards), reserved)...)
+	layout.Shards = append(layout.Shards, spread(previous, cmp.Or(int(config.Spec.Root.Shards), resolved.RootShards, 1), reserved)...)
+	if slices.ContainsFunc(layout.Resources, func(r ownership.Resource) bool { return r.HasKeys() }) ||
+		slices.ContainsFunc(layout.Shards, func(s ownership.Shard) bool { return len(s.Keys) > 0 }) {
+		layout.Needs = []string{string(ledger.FeatureKeys)}
+	}
 	return layout
 }
 
@@ -106,6 +115,10 @@ func Resources(spec *v1alpha1.ShardingConfigSpec) []ownership.Resource {
 				Group: name.Group, Resource: name.Resource, Shared: patterns(entry.SharedNamespaces),
 				ByName: entry.ShardBy == v1alpha1.ShardByName, ReadAll: entry.Read == v1alpha1.ReadAll,
 			}
+			if key := entry.Key; key != nil {
+				r.ByName, r.KeylessShared = true, key.Missing == v1alpha1.MissingShared
+				r.Key = ownership.KeySource{Owner: key.Owner, Label: key.Label, Annotation: key.Annotation}
+			}
 			if entry.Write != v1alpha1.WriteOwn {
 				r.Write = ownership.Write(entry.Write)
 			}
@@ -129,13 +142,13 @@ func GroupResources(entry v1alpha1.ShardedResources) []schema.GroupResource {
 	return names
 }
 
-func patterns(namespaces []v1alpha1.NamespacePattern) []string {
-	var texts []string
-	for _, pattern := range namespaces {
+func patterns[P ~string](listed []P, more ...string) []string {
+	texts := slices.Clone(more)
+	for _, pattern := range listed {
 		texts = append(texts, string(pattern))
 	}
 	slices.Sort(texts)
-	return texts
+	return slices.Compact(texts)
 }
 
 // SelectorText returns "" for a selector that is nil or does not parse.

@@ -13,7 +13,7 @@ import (
 
 func layoutOf(previous *ownership.Layout, shards, percent int32) *ownership.Layout {
 	root := v1alpha1.Root{Shards: shards, Canary: &v1alpha1.Canary{Percent: percent}}
-	return Layout(&v1alpha1.ShardingConfig{Spec: v1alpha1.ShardingConfigSpec{Root: root}}, previous)
+	return Layout(&v1alpha1.ShardingConfig{Spec: v1alpha1.ShardingConfigSpec{Root: root}}, Resolved{}, previous)
 }
 
 func moved(from, to *ownership.Layout) (count int) {

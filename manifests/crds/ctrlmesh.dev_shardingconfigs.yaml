@@ -118,8 +118,24 @@ spec:
                 description: Limits are dedicated shards. The first match wins, ahead
                   of the canary and the root shards.
                 items:
-                  description: DedicatedShard serves some namespaces and nothing else.
+                  description: DedicatedShard serves some namespaces or keys, and
+                    nothing else.
                   properties:
+                    keys:
+                      description: Keys adds, in any namespace, the objects whose
+                        name or key matches, of the resources that are sharded by
+                        one.
+                      items:
+                        description: KeyPattern is an object's name or key, in which
+                          * stands for any run of characters.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^\S+$
+                        type: string
+                      maxItems: 256
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: set
                     name:
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
@@ -128,6 +144,53 @@ spec:
                       - message: 'clashes with a built-in shard name: numbers and
                           canary are taken'
                         rule: self != 'canary' && !self.matches('^[0-9]+$')
+                    namespaceSelector:
+                      description: NamespaceSelector adds the namespaces whose labels
+                        it matches.
+                      properties:
+                        matchExpressions:
+                          description: matchExpressions is a list of label selector
+                            requirements. The requirements are ANDed.
+                          items:
+                            description: |-
+                              A label selector requirement is a selector that contains values, a key, and an operator that
+                              relates the key and values.
+                            properties:
+                              key:
+                                description: key is the label key that the selector
+                                  applies to.
+                                type: string
+                              operator:
+                                description: |-
+                                  operator represents a key's relationship to a set of values.
+                                  Valid operators are In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: |-
+                                  values is an array of string values. If the operator is In or NotIn,
+                                  the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                  the values array must be empty. This array is replaced during a strategic
+                                  merge patch.
+                                items:
+                                  type: string
+                                type: array
+                                x-kubernetes-list-type: atomic
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: |-
+                            matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                            map is equivalent to an element of matchExpressions, whose key field is "key", the
+                            operator is "In", and the values array contains only "value". The requirements are ANDed.
+                          type: object
+                      type: object
+                      x-kubernetes-map-type: atomic
                     namespaces:
                       items:
                         description: NamespacePattern is a namespace's name, in which
@@ -188,8 +251,10 @@ spec:
                       x-kubernetes-map-type: atomic
                   required:
                   - name
-                  - namespaces
                   type: object
+                  x-kubernetes-validations:
+                  - message: needs one of namespaces, keys and namespaceSelector
+                    rule: has(self.namespaces) || has(self.keys) || has(self.namespaceSelector)
                 maxItems: 63
                 type: array
                 x-kubernetes-list-map-keys:
@@ -216,6 +281,39 @@ spec:
                       minItems: 1
                       type: array
                       x-kubernetes-list-type: set
+                    key:
+                      description: 'Key goes with shardBy: Key.'
+                      properties:
+                        annotation:
+                          description: Annotation names the annotation whose value
+                            is the key.
+                          maxLength: 317
+                          minLength: 1
+                          type: string
+                        label:
+                          description: Label names the label whose value is the key.
+                          maxLength: 317
+                          minLength: 1
+                          type: string
+                        missing:
+                          default: Name
+                          description: Missing says what becomes of an object without
+                            the key.
+                          enum:
+                          - Name
+                          - Shared
+                          type: string
+                        owner:
+                          description: Owner is a kind, such as Job. The key is the
+                            name in the object's owner reference of that kind.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: needs exactly one of owner, label and annotation
+                        rule: '[has(self.owner), has(self.label), has(self.annotation)].filter(set,
+                          set).size() == 1'
                     read:
                       default: Own
                       description: ReadScope is what a shard sees in lists and watches.
@@ -239,11 +337,11 @@ spec:
                       x-kubernetes-list-type: set
                     shardBy:
                       default: Namespace
-                      description: ShardBy is ignored for cluster-scoped objects,
-                        which go by name.
+                      description: With Namespace, cluster-scoped objects go by name.
                       enum:
                       - Namespace
                       - Name
+                      - Key
                       type: string
                     sharedNamespaces:
                       description: SharedNamespaces are where every shard reads and
@@ -276,6 +374,9 @@ spec:
                       see all that it must write'
                     rule: '!has(self.write) || self.write != ''Primary'' || (has(self.read)
                       && self.read == ''All'')'
+                  - fieldPath: .key
+                    message: 'key and shardBy: Key go together'
+                    rule: has(self.key) == (has(self.shardBy) && self.shardBy == 'Key')
                 maxItems: 32
                 minItems: 1
                 type: array
@@ -315,6 +416,68 @@ spec:
                   canary:
                     description: Canary adds a shard named "canary".
                     properties:
+                      keys:
+                        description: Keys adds, in any namespace, the objects whose
+                          name or key matches, of the resources that are sharded by
+                          one.
+                        items:
+                          description: KeyPattern is an object's name or key, in which
+                            * stands for any run of characters.
+                          maxLength: 253
+                          minLength: 1
+                          pattern: ^\S+$
+                          type: string
+                        maxItems: 256
+                        minItems: 1
+                        type: array
+                        x-kubernetes-list-type: set
+                      namespaceSelector:
+                        description: NamespaceSelector adds the namespaces whose labels
+                          it matches.
+                        properties:
+                          matchExpressions:
+                            description: matchExpressions is a list of label selector
+                              requirements. The requirements are ANDed.
+                            items:
+                              description: |-
+                                A label selector requirement is a selector that contains values, a key, and an operator that
+                                relates the key and values.
+                              properties:
+                                key:
+                                  description: key is the label key that the selector
+                                    applies to.
+                                  type: string
+                                operator:
+                                  description: |-
+                                    operator represents a key's relationship to a set of values.
+                                    Valid operators are In, NotIn, Exists and DoesNotExist.
+                                  type: string
+                                values:
+                                  description: |-
+                                    values is an array of string values. If the operator is In or NotIn,
+                                    the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                    the values array must be empty. This array is replaced during a strategic
+                                    merge patch.
+                                  items:
+                                    type: string
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                              required:
+                              - key
+                              - operator
+                              type: object
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          matchLabels:
+                            additionalProperties:
+                              type: string
+                            description: |-
+                              matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                              map is equivalent to an element of matchExpressions, whose key field is "key", the
+                              operator is "In", and the values array contains only "value". The requirements are ANDed.
+                            type: object
+                        type: object
+                        x-kubernetes-map-type: atomic
                       namespaces:
                         items:
                           description: NamespacePattern is a namespace's name, in
@@ -380,6 +543,13 @@ spec:
                         type: object
                         x-kubernetes-map-type: atomic
                     type: object
+                  podsPerShard:
+                    description: PodsPerShard makes their number follow the workload's
+                      replicas instead.
+                    format: int32
+                    maximum: 100
+                    minimum: 1
+                    type: integer
                   shards:
                     description: Shards is how many there are. They are named "0",
                       "1" and so on.
@@ -387,9 +557,10 @@ spec:
                     maximum: 64
                     minimum: 1
                     type: integer
-                required:
-                - shards
                 type: object
+                x-kubernetes-validations:
+                - message: needs exactly one of shards and podsPerShard
+                  rule: has(self.shards) != has(self.podsPerShard)
               selector:
                 description: Selector picks the operator's pods in this namespace.
                 properties:
@@ -452,14 +623,14 @@ spec:
             x-kubernetes-validations:
             - fieldPath: .root.shards
               message: 'at most 64 shards in all: root.shards, the canary and limits'
-              rule: 'self.root.shards + (has(self.root.canary) ? 1 : 0) + (has(self.limits)
-                ? self.limits.size() : 0) <= 64'
+              rule: '(has(self.root.shards) ? self.root.shards : 1) + (has(self.root.canary)
+                ? 1 : 0) + (has(self.limits) ? self.limits.size() : 0) <= 64'
             - fieldPath: .rollout.shards
               message: names a shard that this config does not have
               rule: '!has(self.rollout) || self.rollout.shards.all(s, s == ''*'' ||
                 (s == ''canary'' && has(self.root.canary)) || (s.matches(''^(0|[1-9][0-9]?)$'')
-                && int(s) < self.root.shards) || (has(self.limits) && self.limits.exists(l,
-                l.name == s)))'
+                && (!has(self.root.shards) || int(s) < self.root.shards)) || (has(self.limits)
+                && self.limits.exists(l, l.name == s)))'
           status:
             description: ShardingConfigStatus is what the manager last saw.
             properties:
@@ -552,9 +723,55 @@ spec:
                 items:
                   description: ShardStatus describes one shard.
                   properties:
+                    keys:
+                      description: Keys are the patterns on names and keys that the
+                        shard serves besides its slots.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
                     leader:
                       description: Leader is the pod that may write for this shard.
                       type: string
+                    load:
+                      description: Load is what the leader's sidecar measured over
+                        the last 30 s.
+                      properties:
+                        eventsPerMinute:
+                          format: int64
+                          type: integer
+                        heaviest:
+                          description: Heaviest are the namespaces or keys with most
+                            of the shard's objects, events and writes of late.
+                          items:
+                            description: LoadShare is one namespace's or one key's
+                              part of a shard's load.
+                            properties:
+                              key:
+                                description: Key is the name or key of objects that
+                                  are sharded by one.
+                                type: string
+                              namespace:
+                                type: string
+                              percent:
+                                format: int32
+                                type: integer
+                            required:
+                            - percent
+                            type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        objects:
+                          format: int64
+                          type: integer
+                        writesPerMinute:
+                          format: int64
+                          type: integer
+                      required:
+                      - eventsPerMinute
+                      - objects
+                      - writesPerMinute
+                      type: object
                     name:
                       type: string
                     namespaces:

@@ -90,8 +90,9 @@ func expectsWriters(layout *ownership.Layout, object preview.Object) bool {
 	if resource == nil {
 		return false
 	}
-	reason := layout.Owner(resource, ownership.Object{Namespace: object.Namespace, Name: object.Name}).Reason
-	return reason == ownership.InSharedNamespace || reason == ownership.WrittenByAny || reason == ownership.WrittenByPrimary
+	// The fence has let several shards write it, so an object of a resource with keys has none.
+	owner := layout.Owner(resource, ownership.Object{Namespace: object.Namespace, Name: object.Name, Key: ownership.Key{From: resource.Key}})
+	return owner.HasManyWriters() || owner.Reason == ownership.WrittenByPrimary
 }
 
 // volatile matches what differs from one run to the next: a time, as text or as a Unix time, and a UUID.

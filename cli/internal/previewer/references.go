@@ -75,7 +75,7 @@ func (p *Previewer) AddHidden(ctx context.Context, layout *ownership.Layout, res
 		resource := &layout.Resources[i]
 		name := resource.GroupResource()
 		err := p.Each(ctx, name, func(object *unstructured.Unstructured) {
-			id := ownership.Object{Namespace: object.GetNamespace(), Name: object.GetName()}
+			id := resource.ObjectOf(object)
 			targets[reference{p.Catalog[name].Kind, id.Namespace, id.Name}] = target{resource, id}
 			if shard := layout.Owner(resource, id).Shard; shard != "" {
 				referrers = append(referrers, referrer{preview.Object{Resource: name.String(), Namespace: id.Namespace, Name: id.Name}, shard, referencesOf(object, clusterKinds)})

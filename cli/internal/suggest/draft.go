@@ -28,6 +28,8 @@ type Request struct {
 	Kind, Name string
 	Selector   metav1.LabelSelector
 	Shards     int32
+	// SplitNamespaces asks for a config by name and key.
+	SplitNamespaces bool
 }
 
 // Draft is a config, with the reason for each choice.
@@ -43,10 +45,16 @@ type Draft struct {
 type entry struct {
 	name schema.GroupResource
 	v1alpha1.ShardedResources
-	why string
-	// objects is how many there are, and deletable says whether the operator may delete them.
-	objects   int
-	deletable bool
+	why     string
+	kind    string
+	objects []metav1.ObjectMeta
+	// writable and deletable say what the operator may do.
+	namespaced, writable, deletable bool
+}
+
+// holdsData is true of Secrets and ConfigMaps, which operators consult as well as make.
+func (e *entry) holdsData() bool {
+	return e.name.Group == "" && (e.name.Resource == "secrets" || e.name.Resource == "configmaps")
 }
 
 // Config returns the draft as a ShardingConfig.
@@ -78,15 +86,15 @@ func newDraft(ctx context.Context, p *previewer.Previewer, request Request, cont
 	var empty []string
 	for _, read := range control.Reads {
 		name := schema.ParseGroupResource(read.Resource)
-		if read.Namespace != "" || slices.Contains(neverSharded, read.Resource) {
+		if read.Namespace != "" && !request.SplitNamespaces || d.entry(read.Resource) != nil || slices.Contains(neverSharded, read.Resource) {
 			continue
 		}
-		e, err := d.draftEntry(ctx, p, name)
+		e, err := d.draftEntry(ctx, p, name, read.Namespace)
 		if err != nil {
 			return nil, err
 		}
 		if e != nil {
-			if d.entries = append(d.entries, e); e.objects == 0 {
+			if d.entries = append(d.entries, e); len(e.objects) == 0 {
 				empty = append(empty, read.Resource)
 			}
 		}
@@ -94,8 +102,13 @@ func newDraft(ctx context.Context, p *previewer.Previewer, request Request, cont
 	slices.SortFunc(d.entries, func(a, b *entry) int {
 		return cmp.Or(cmp.Compare(a.name.Group, b.name.Group), cmp.Compare(a.name.Resource, b.name.Resource))
 	})
+	if request.SplitNamespaces {
+		if err := d.splitByKeys(); err != nil {
+			return nil, err
+		}
+	}
 	if !d.splitsAnything() {
-		return nil, unshardable("it lists and watches no namespaced resource in all namespaces, so there is nothing to split by namespace")
+		return nil, unshardable("it lists and watches no namespaced resource in all namespaces, so there is nothing to split by namespace; try --split-namespaces")
 	}
 	if slices.Sort(empty); len(empty) > 0 {
 		d.notes = append(d.notes, "There are no "+strings.Join(empty, ", ")+" yet, so what the operator does with them was not seen.")
@@ -104,25 +117,27 @@ func newDraft(ctx context.Context, p *previewer.Previewer, request Request, cont
 }
 
 // draftEntry returns nil for a resource that is best left unlisted.
-func (d *Draft) draftEntry(ctx context.Context, p *previewer.Previewer, name schema.GroupResource) (*entry, error) {
+func (d *Draft) draftEntry(ctx context.Context, p *previewer.Previewer, name schema.GroupResource, namespace string) (*entry, error) {
 	e := &entry{name: name, ShardedResources: v1alpha1.ShardedResources{APIGroups: []string{name.Group}, Resources: []string{name.Resource}}}
-	writes, err := d.may(ctx, p, name, "create", "update", "patch", "delete", "update/status", "patch/status")
+	e.kind, e.namespaced = p.Catalog[name].Kind, p.Catalog[name].Namespaced
+	var err error
+	e.writable, err = d.may(ctx, p, name, namespace, "create", "update", "patch", "delete", "update/status", "patch/status")
 	if err == nil {
-		e.deletable, err = d.may(ctx, p, name, "delete")
+		e.deletable, err = d.may(ctx, p, name, namespace, "delete")
 	}
 	if err == nil {
-		err = p.Each(ctx, name, func(*unstructured.Unstructured) { e.objects++ })
+		err = p.Each(ctx, name, func(object *unstructured.Unstructured) { e.objects = append(e.objects, keep(object)) })
 	}
-	switch namespaced := p.Catalog[name].Namespaced; {
-	case err != nil || !namespaced && !writes:
+	switch {
+	case err != nil || !e.namespaced && !e.writable:
 		return nil, err
-	case !namespaced:
+	case !e.namespaced:
 		e.Read, e.Write = v1alpha1.ReadAll, v1alpha1.WritePrimary
 		e.why = "Cluster-scoped, so objects of any shard may refer to them. Shard 0 writes them."
-	case name.Group == "" && (name.Resource == "secrets" || name.Resource == "configmaps"):
+	case e.holdsData():
 		e.SharedNamespaces = []v1alpha1.NamespacePattern{v1alpha1.NamespacePattern(d.Namespace)}
 		e.why = "Every shard sees those in the operator's own namespace, where its settings and credentials are."
-	case writes:
+	case e.writable:
 		e.why = "The operator watches and writes them."
 	default:
 		e.why = "The operator only reads them; each shard caches its own namespaces'."
@@ -130,14 +145,14 @@ func (d *Draft) draftEntry(ctx context.Context, p *previewer.Previewer, name sch
 	return e, nil
 }
 
-// may reports whether RBAC lets the operator do any of some things in all namespaces. Each is a verb, or "verb/subresource".
-func (d *Draft) may(ctx context.Context, p *previewer.Previewer, name schema.GroupResource, actions ...string) (bool, error) {
+// may reports whether RBAC lets the operator do any of some things in a namespace, or with "" in all. Each is a verb, or "verb/subresource".
+func (d *Draft) may(ctx context.Context, p *previewer.Previewer, name schema.GroupResource, namespace string, actions ...string) (bool, error) {
 	for _, action := range actions {
 		verb, subresource, _ := strings.Cut(action, "/")
 		review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
 			User:               "system:serviceaccount:" + d.Namespace + ":" + cmp.Or(d.Template.Spec.ServiceAccountName, "default"),
 			Groups:             []string{"system:serviceaccounts", "system:serviceaccounts:" + d.Namespace, "system:authenticated"},
-			ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: verb, Group: name.Group, Resource: name.Resource, Subresource: subresource},
+			ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: namespace, Verb: verb, Group: name.Group, Resource: name.Resource, Subresource: subresource},
 		}}
 		if err := p.Client.Create(ctx, review); err != nil {
 			return false, fmt.Errorf("ask what the operator may write: %w", err)

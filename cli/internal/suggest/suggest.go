@@ -41,7 +41,7 @@ func Suggest(ctx context.Context, p *previewer.Previewer, request Request) (*Dra
 	for round := 1; ; round++ {
 		p.Progress("Previewing draft %d", round)
 		// A control of its own, since the cluster has moved on since the last.
-		layout, control := shardspec.Layout(d.Config(), nil), previewer.Control(request.Operator)
+		layout, control := shardspec.Layout(d.Config(), shardspec.Resolved{}, nil), previewer.Control(request.Operator)
 		copies := previewer.Candidates(request.Operator, layout)
 		if err := p.Run(ctx, append(copies, control)...); err != nil {
 			return nil, err
@@ -55,7 +55,7 @@ func Suggest(ctx context.Context, p *previewer.Previewer, request Request) (*Dra
 			d.notes = append(d.notes, result.Notes...)
 			return d, nil
 		case round == maxRounds || !d.widen(result.Findings) || !d.splitsAnything():
-			return nil, unshardable("its work in one namespace depends on objects in others. Split by namespace:\n\n" +
+			return nil, unshardable("its work on some objects depends on others, which their shard would not have. With the last draft:\n\n" +
 				strings.TrimSpace(strings.Join(result.Lines(p.Catalog), "\n")))
 		}
 	}
@@ -72,7 +72,7 @@ func (d *Draft) widen(findings []previewer.Finding) (changed bool) {
 			}
 			refusedIn[f.Resource][f.Namespace] = true
 		case previewer.Hide:
-			changed = d.readAll(f.Target, "Objects in other namespaces refer to them.") || changed
+			changed = d.readAll(f.Target, "Objects of other shards refer to them.") || changed
 		case previewer.Contend:
 			changed = d.writePrimary(f.Resource) || changed
 		default:

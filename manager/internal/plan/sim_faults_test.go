@@ -177,8 +177,7 @@ func TestOldSidecarsGetNoRuleThatTheyWouldMisread(t *testing.T) {
 	w := calm(t, 2, 2, func(w *world) { w.workloads[0].push(w, "released") })
 	require.Equal(t, "SidecarTooOld", w.condition(v1alpha1.ConditionWorking).Reason)
 	before := w.ledger
-	w.needs = []ledger.Feature{ledger.FeatureRefusals}
-	w.edit("by name", func(s *v1alpha1.ShardingConfigSpec) { s.Resources[0].ShardBy = v1alpha1.ShardByName })
+	w.edit("by key", func(s *v1alpha1.ShardingConfigSpec) { s.Resources[0].Key = &v1alpha1.ShardKey{Label: "parent"} })
 	w.run(60)
 	require.Equal(t, before, w.ledger)
 	ready := w.condition(v1alpha1.ConditionReady)
@@ -188,4 +187,35 @@ func TestOldSidecarsGetNoRuleThatTheyWouldMisread(t *testing.T) {
 	w.workloads[0].push(w, "v2")
 	w.until("it is served", w.served)
 	require.Equal(t, metav1.ConditionTrue, w.condition(v1alpha1.ConditionWorking).Status)
+}
+
+func TestShardsFollowReplicasButNotTheirFlapping(t *testing.T) {
+	eachPolicy(t, func(t *testing.T, policy func(*world)) {
+		w := calm(t, 0, 4, func(w *world) { policy(w); w.config.Spec.Root.PodsPerShard = 2 })
+		d := w.workloads[0]
+		handovers := func() int {
+			return len(model.Filter(w.events, func(e model.Event) bool { return e.Reason == "Resharding" }))
+		}
+		shards := func(n int) {
+			w.until(fmt.Sprint(n, " shards"), func() bool { return w.served() && len(w.config.Status.Shards) == n })
+		}
+		shards(2)
+		before := handovers()
+		d.push(w, "v2") // with a surge
+		for i := range 40 {
+			d.scale(w, []int{12, 4}[i%2])
+			w.run(15)
+		}
+		require.Equal(t, before, handovers())
+
+		d.scale(w, 12)
+		shards(6)
+		for i := range 10 { // slowly enough to get past the first wait
+			d.scale(w, []int{2, 12}[i%2])
+			w.run(60)
+		}
+		require.LessOrEqual(t, handovers()-before, 5)
+		d.scale(w, 1)
+		shards(1)
+	})
 }

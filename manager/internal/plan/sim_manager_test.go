@@ -55,7 +55,7 @@ func (w *world) snapshot() *model.Snapshot {
 		require.NoError(w.t, err)
 	}
 	if w.config != nil {
-		s.Configs = []model.Config{{ShardingConfig: w.config.DeepCopy(), Needs: w.needs}}
+		s.Configs = []model.Config{{ShardingConfig: w.config.DeepCopy()}}
 	}
 	ready := map[string]bool{}
 	for _, p := range model.Filter(w.pods, func(p *simPod) bool { return !p.gone }) {

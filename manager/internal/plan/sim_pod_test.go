@@ -26,6 +26,10 @@ var widgets = schema.GroupResource{Group: "example.com", Resource: "widgets"}
 var simObjects = func() (objects [64]ownership.Object) {
 	for i := range objects {
 		objects[i] = ownership.Object{Namespace: fmt.Sprintf("%s-%d", []string{"team", "dev", "team", "prod"}[i%4], i/2), Name: fmt.Sprint("widget-", i)}
+		// Most are children of an earlier one.
+		if objects[i].Key.From.Label = "parent"; i%5 > 0 {
+			objects[i].Key.Value = fmt.Sprint("widget-", i/3)
+		}
 	}
 	return objects
 }()

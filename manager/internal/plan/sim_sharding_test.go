@@ -73,15 +73,22 @@ func (w *world) reshape() {
 		return pick[[]v1alpha1.NamespacePattern](w, []v1alpha1.NamespacePattern{"team-0"}, []v1alpha1.NamespacePattern{"dev-*"},
 			[]v1alpha1.NamespacePattern{"*-1*", "prod-3"}, []v1alpha1.NamespacePattern{"team-2", "dev-0"})
 	}
+	keys := func() []v1alpha1.KeyPattern {
+		return pick(w, nil, []v1alpha1.KeyPattern{"widget-3"}, []v1alpha1.KeyPattern{"widget-1*", "widget-7"})
+	}
 	switch w.rand.IntN(7) {
 	case 0, 1:
-		spec.Root.Shards = 1 + w.rand.Int32N(4)
+		spec.Root.Shards, spec.Root.PodsPerShard = w.rand.Int32N(5), 0
+		if spec.Root.Shards == 0 {
+			spec.Root.PodsPerShard = 2
+		}
 	case 2:
-		spec.Root.Canary = pick(w, nil, &v1alpha1.Canary{Namespaces: namespaces(), Percent: pick[int32](w, 0, 5, 50)})
+		spec.Root.Canary = pick(w, nil, &v1alpha1.Canary{Namespaces: namespaces(), Keys: keys(), Percent: pick[int32](w, 0, 5, 50)})
 	case 3:
-		spec.Limits = pick(w, nil, []v1alpha1.DedicatedShard{{Name: "big", Namespaces: namespaces()}})
+		spec.Limits = pick(w, nil, []v1alpha1.DedicatedShard{{Name: "big", Namespaces: namespaces(), Keys: keys()}})
 	case 4:
 		spec.Resources[0].ShardBy = pick(w, v1alpha1.ShardByName, v1alpha1.ShardByNamespace)
+		spec.Resources[0].Key = pick(w, nil, &v1alpha1.ShardKey{Label: "parent"})
 	case 5:
 		w.service, w.minReady = pick(w, false, true), pick(w, 0, 1, 2)
 	case 6:
@@ -162,7 +169,7 @@ func TestSimulatedSharding(t *testing.T) {
 			})
 			d.push(w, "v1")
 		}
-		d.scale(w, max(d.replicas, len(shardspec.Layout(w.config, nil).Shards)))
+		d.scale(w, max(d.replicas, len(shardspec.Layout(w.config, shardspec.Resolved{}, nil).Shards)))
 		w.until("every object is served, by evenly spread pods", func() bool {
 			sizes := []int{}
 			for _, shard := range w.config.Status.Shards {

@@ -31,8 +31,6 @@ type world struct {
 	workloads []*simWorkload
 	pods      []*simPod
 	serial    int
-	// needs are the features that the config asks of a proxy.
-	needs []ledger.Feature
 	// minReady is that of a PodDisruptionBudget, if above 0. service says whether a Service selects the pods.
 	minReady int
 	service  bool

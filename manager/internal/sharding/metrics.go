@@ -21,6 +21,10 @@ var (
 	rolloutHalted = gauge("ctrlmesh_manager_rollout_halted", "Whether a ShardingConfig's rollout has halted.", "config")
 	shardPods     = gauge("ctrlmesh_manager_shard_pods", "Pods that a shard has.", "config", "shard")
 	shardLed      = gauge("ctrlmesh_manager_shard_has_leader", "Whether a shard has a leader.", "config", "shard")
+	shardObjects  = gauge("ctrlmesh_manager_shard_objects", "Objects that a shard's leader has been given.", "config", "shard")
+	shardEvents   = gauge("ctrlmesh_manager_shard_events_per_minute", "Watch events that a shard's leader is given.", "config", "shard")
+	shardWrites   = gauge("ctrlmesh_manager_shard_writes_per_minute", "Writes of a shard's leader.", "config", "shard")
+	shardHeaviest = gauge("ctrlmesh_manager_shard_heaviest_percent", "The part of a shard's load that each of its three heaviest namespaces or keys has.", "config", "shard", "name")
 	rulesBytes    = gauge("ctrlmesh_manager_rules_bytes", "Size of a namespace's ledger, which may reach 1,024,000 bytes.")
 )
 
@@ -29,7 +33,7 @@ func gauge(name, help string, labels ...string) *prometheus.GaugeVec {
 }
 
 func exportMetrics(namespace string, next *model.Plan) {
-	for _, vector := range []*prometheus.GaugeVec{configReady, configWorking, rolloutHalted, shardPods, shardLed} {
+	for _, vector := range []*prometheus.GaugeVec{configReady, configWorking, rolloutHalted, shardPods, shardLed, shardObjects, shardEvents, shardWrites, shardHeaviest} {
 		vector.DeletePartialMatch(prometheus.Labels{namespaceLabel: namespace})
 	}
 	for name, status := range next.Statuses {
@@ -42,6 +46,14 @@ func exportMetrics(namespace string, next *model.Plan) {
 		for _, shard := range status.Shards {
 			shardPods.WithLabelValues(namespace, name, shard.Name).Set(float64(len(shard.Pods)))
 			shardLed.WithLabelValues(namespace, name, shard.Name).Set(oneIf(shard.Leader != ""))
+			if load := shard.Load; load != nil {
+				shardObjects.WithLabelValues(namespace, name, shard.Name).Set(float64(load.Objects))
+				shardEvents.WithLabelValues(namespace, name, shard.Name).Set(float64(load.EventsPerMinute))
+				shardWrites.WithLabelValues(namespace, name, shard.Name).Set(float64(load.WritesPerMinute))
+				for _, share := range load.Heaviest {
+					shardHeaviest.WithLabelValues(namespace, name, shard.Name, share.Namespace+share.Key).Set(float64(share.Percent))
+				}
+			}
 		}
 	}
 }

@@ -46,7 +46,9 @@ type observation struct {
 	made          map[string][]client.Object
 	originalLocks map[election.Lock]*originallock.Lock
 	deployments   map[string]deployment
-	catalog       apiresources.Catalog
+	// catalog and namespaces are read only where there is a config.
+	catalog    apiresources.Catalog
+	namespaces []metav1.PartialObjectMetadata
 }
 
 // observe reads the ledger first, and from the apiserver: a plan is stored only if the ledger has not changed since, so
@@ -112,9 +114,14 @@ func (r *reconciler) readConfigs(ctx context.Context, seen *observation) error {
 		if seen.catalog, err = r.resources.Get(catalogAge); seen.catalog == nil {
 			return err
 		}
-		seen.Configs = append(seen.Configs, model.Config{
-			ShardingConfig: config, Missing: shardspec.Missing(&config.Spec, seen.catalog), SlotLabels: r.slotLabels(seen, config),
-		})
+		described := model.Config{ShardingConfig: config, Missing: shardspec.Missing(&config.Spec, seen.catalog), SlotLabels: r.slotLabels(seen, config)}
+		if seen.namespaces == nil {
+			if seen.namespaces, err = r.listNamespaces(ctx); err != nil {
+				return err
+			}
+		}
+		described.Selected, described.SelectionError = shardspec.SelectNamespaces(&config.Spec, seen.namespaces)
+		seen.Configs = append(seen.Configs, described)
 	}
 	return nil
 }

@@ -77,6 +77,7 @@ func Setup(mgr manager.Manager, labeller *backfill.Backfill, resources *apiresou
 		Watches(&coordinationv1.Lease{}, r.clock.timeShardLocks()).
 		Watches(&rbacv1.Role{}, inNamespace).
 		Watches(&rbacv1.RoleBinding{}, inNamespace).
+		WatchesMetadata(&corev1.Namespace{}, handler.EnqueueRequestsFromMapFunc(r.selectingNamespace)).
 		WatchesMetadata(&appsv1.Deployment{}, r.ifTracked(deploymentKind)).
 		WatchesMetadata(&appsv1.StatefulSet{}, r.ifTracked(statefulSetKind)).
 		WatchesRawSource(source.Channel(labeller.Changes(), inNamespace)).

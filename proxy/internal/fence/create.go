@@ -46,7 +46,7 @@ func nameCreate(r *http.Request, access *ledger.Access, target *state.Target) (*
 
 // drawName returns "" if the pod may write no object of any name there.
 func drawName(prefix string, access *ledger.Access, t state.Target) string {
-	if !access.Granted() {
+	if !access.Granted() || t.Key.Value != "" {
 		return ""
 	}
 	prefix = prefix[:min(len(prefix), maxPrefixLength)]

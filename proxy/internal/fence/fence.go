@@ -4,6 +4,7 @@ package fence
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -12,6 +13,8 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/state"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/keys"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/load"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 )
 
@@ -21,6 +24,8 @@ const answerTimeout = ledger.WriteTimeout + 5*time.Second
 // Fence guards the writes of one pod.
 type Fence struct {
 	State *state.State
+	Keys  *keys.Store
+	Load  *load.Meter
 	// Refused is told of each write that is fenced off, and why.
 	Refused func(info *request.Info, why string)
 }
@@ -33,6 +38,17 @@ func (f *Fence) Stage(r *http.Request, next http.RoundTripper) (*http.Response, 
 	}
 	target, access := targetOf(info), f.State.Snapshot().Access
 	fenced := access != nil && !info.Lock && access.Fenced(target.Resource)
+	var resource *ownership.Resource
+	if fenced {
+		resource = cmp.Or(access.View.Layout.Resource(target.Resource), access.Current.Resource(target.Resource))
+	}
+	if resource != nil && resource.HasKeys() && !access.MayWrite(target.Resource, target.Object) {
+		key, refusal, err := f.findKey(r, resource, next)
+		if refusal != nil || err != nil {
+			return refusal, err
+		}
+		target.Key = key
+	}
 	if fenced && info.Verb == request.Create && target.Name == "" {
 		var err error
 		if r, err = nameCreate(r, access, &target); err != nil {
@@ -45,6 +61,10 @@ func (f *Fence) Stage(r *http.Request, next http.RoundTripper) (*http.Response, 
 	write, verdict := f.State.BeginWrite(target)
 	if verdict != state.Allowed {
 		return f.refuse(info, target, verdict), nil
+	}
+
+	if resource != nil && !resource.ReadAll {
+		f.Load.CountWrite(resource.UnitOf(target.Object))
 	}
 
 	// A cancelled write may land all the same, and nobody would know when. So it runs to its end.

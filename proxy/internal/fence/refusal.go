@@ -48,6 +48,9 @@ func explain(access *ledger.Access, t state.Target, verdict state.Verdict) (caus
 		if verdict == state.NotOwner && owner.Reason != ownership.WrittenByPrimary {
 			cause = ledger.RefusedNotOwner
 		}
+		if verdict == state.NotOwner && owner.Reason == ownership.NameNeeded && t.Name != "" {
+			return cause, "its key decides who owns it, and the operator may neither get nor list it"
+		}
 		if verdict == state.NotOwner && owner.Reason == ownership.NameNeeded {
 			return cause, fmt.Sprintf("that could touch objects of other shards than this pod's, %q; name each object", shard)
 		}

@@ -15,6 +15,8 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/state"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/keys"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/load"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/wire"
 )
@@ -26,6 +28,8 @@ type Filter struct {
 	Namespaces func(context.Context) *ledger.Namespaces
 	// Filtered returns the counter of dropped objects.
 	Filtered func(*request.Info) prometheus.Counter
+	Keys     *keys.Store
+	Load     *load.Meter
 
 	versions   versionGuard
 	exclusions exclusions
@@ -34,7 +38,7 @@ type Filter struct {
 // Stage is the filter's place in the chain.
 func (f *Filter) Stage(r *http.Request, next http.RoundTripper) (*http.Response, error) {
 	info := request.From(r.Context())
-	if !info.IsList() && !info.IsWatch() {
+	if !info.IsList() && !info.IsWatch() || info.Lookup {
 		return next.RoundTrip(r)
 	}
 	read := f.begin(r.Context(), info)
@@ -66,20 +70,12 @@ func (f *Filter) serve(r *http.Request, read *state.Read, next http.RoundTripper
 	if resource == nil || info.Lock {
 		return send(r, query, "", next)
 	}
-	if read.View.ReadsAll(resource) {
+	if resource.ReadAll {
 		r.Header.Del("Accept-Encoding") // As fast as a filtered read; see request.AskReadable.
 		return send(r, query, "", next)
 	}
 
-	dropped := f.Filtered(info)
-	keep := func(namespace, name string) bool {
-		reads := read.View.Reads(resource, ownership.Object{Namespace: namespace, Name: name})
-		if !reads {
-			dropped.Inc()
-			f.exclusions.noteDropped(namespace)
-		}
-		return reads
-	}
+	keep, end := f.judge(info, read.View, resource)
 	// A Table's rows say whose they are only in their objects.
 	if query.Get("includeObject") == "None" {
 		query.Set("includeObject", "Metadata")
@@ -87,12 +83,13 @@ func (f *Filter) serve(r *http.Request, read *state.Read, next http.RoundTripper
 	fetch := f.narrowed(r, query, read.View, resource, next)
 	if info.IsList() {
 		request.AskReadable(r)
-		return filterList(query, fetch, keep)
+		return filterList(query, fetch, keep) // Only a watch has anything to end.
 	}
 	resp, err := fetch()
 	if events := request.EventsOf(resp); events != nil {
 		events.Edit((&wire.EventFilter{Keep: keep, Table: strings.Contains(r.Header.Get("Accept"), "Table")}).Filter)
 	}
+	request.OnClose(resp, end)
 	return resp, err
 }
 

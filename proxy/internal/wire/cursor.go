@@ -202,6 +202,7 @@ func (c *cursor) object(whole bool) (id identity) {
 }
 
 func (c *cursor) metadata(whole bool) (id identity) {
+	id.metadata = c.b[c.i:]
 	if !c.enter('{') {
 		return id
 	}

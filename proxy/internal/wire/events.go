@@ -10,6 +10,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
 )
 
 // lengthPrefix is the size of the big-endian length before each protobuf event.
@@ -99,16 +100,21 @@ func (f *EventFilter) Filter(format Format, event []byte) ([]byte, error) {
 	if format == Protobuf {
 		peek = peekProtoEvent
 	}
-	always, id, err := peek(event)
+	typ, id, err := peek(event)
+	verdict := Pass
+	if err == nil && !aboutNoObject(typ) {
+		verdict, err = id.judged(f.Keep, format, typ)
+	}
+	switch verdict {
+	case PassAsAdded:
+		event, err = withType(format, event, watch.Added)
+	case PassAsDeleted:
+		event, err = withType(format, event, watch.Deleted)
+	}
 	if err != nil {
 		return nil, err
 	}
-	kept := always
-	if !always {
-		if kept, err = id.kept(f.Keep); err != nil {
-			return nil, err
-		}
-	}
+	kept := verdict != Drop
 	if f.Table && format == JSON && !f.begun {
 		event = f.moveColumns(event, kept)
 	}
@@ -141,19 +147,18 @@ func aboutNoObject(eventType []byte) bool {
 	return string(eventType) == "BOOKMARK" || string(eventType) == "ERROR"
 }
 
-func peekJSONEvent(event []byte) (always bool, id identity, err error) {
+func peekJSONEvent(event []byte) (typ []byte, id identity, err error) {
 	c := cursor{b: event}
-	var typ []byte
 	if c.expect('{'); c.err == nil {
 		for c.more('}') {
 			switch string(c.key()) {
 			case "type":
 				if typ = c.text(); aboutNoObject(typ) {
-					return true, id, nil
+					return typ, id, nil
 				}
 			case "object":
 				if id = c.object(typ == nil); typ != nil {
-					return false, id, c.err
+					return typ, id, c.err
 				}
 			default:
 				c.skip()
@@ -161,27 +166,27 @@ func peekJSONEvent(event []byte) (always bool, id identity, err error) {
 		}
 	}
 	if errors.Is(c.err, errShort) {
-		return false, id, errMalformed
+		return typ, id, errMalformed
 	}
-	return false, id, c.err
+	return typ, id, c.err
 }
 
-func peekProtoEvent(event []byte) (always bool, id identity, err error) {
+func peekProtoEvent(event []byte) (typ []byte, id identity, err error) {
 	event = Protobuf.Unframe(event)
-	typ, err := field(event, eventType)
+	typ, err = field(event, eventType)
 	if err != nil || aboutNoObject(typ) {
-		return err == nil, id, err
+		return typ, id, err
 	}
 	object, err := field(event, eventObject, extensionRaw)
 	if err != nil {
-		return false, id, err
+		return typ, id, err
 	}
 	if object, err = envelope(object); err != nil {
-		return false, id, err
+		return typ, id, err
 	}
 	if object, err = field(object, unknownRaw); err != nil {
-		return false, id, err
+		return typ, id, err
 	}
 	id, err = protoIdentity(object)
-	return false, id, err
+	return typ, id, err
 }

@@ -50,7 +50,7 @@ func TestCutOffInputIsAnError(t *testing.T) {
 }
 
 func TestNamelessObjectDoesNotPass(t *testing.T) {
-	all := func(_, _ string) bool { return true }
+	all := func(Item) Verdict { return Pass }
 	for _, format := range formats {
 		_, err := FilterList(io.Discard, bytes.NewReader(encode(t, format, &corev1.PodList{Items: []corev1.Pod{{}}})), format, all)
 		require.ErrorIs(t, err, errNameless)

@@ -107,7 +107,14 @@ func (d *dribble) Read(b []byte) (int, error) {
 	return n, nil
 }
 
-func keepMine(namespace, _ string) bool { return strings.HasPrefix(namespace, "mine") }
+func isMine(namespace string) bool { return strings.HasPrefix(namespace, "mine") }
+
+func keepMine(item Item) Verdict {
+	if isMine(item.Namespace) {
+		return Pass
+	}
+	return Drop
+}
 
 // pod is a typical pod of a Deployment: about 4 KB of JSON, half of it managed fields.
 func pod(namespace string, n int) *corev1.Pod {

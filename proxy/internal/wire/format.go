@@ -1,6 +1,6 @@
 // Package wire reads and edits the Kubernetes API's encodings without knowing any object's type.
 //
-// Lists and watches are filtered as they stream by: the filter peeks at each object's name and namespace,
+// Lists and watches are filtered as they stream by: the filter peeks at each object's name and namespace, and its key if asked,
 // decodes nothing else, and holds one object at a time. What it cannot understand is an error, never output.
 package wire
 
@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"strings"
 	"unsafe"
+
+	"k8s.io/apimachinery/pkg/watch"
 )
 
 // Format is an encoding that this package can filter.
@@ -34,17 +36,14 @@ var (
 	errTooLarge  = fmt.Errorf("an object is larger than %d MiB", maxObject>>20)
 )
 
-// Keep decides whether an object passes. Its arguments are views of a buffer, valid only during the call.
-type Keep func(namespace, name string) bool
+// identity is an object's name, namespace and metadata, still in the buffer that it was read into.
+type identity struct{ namespace, name, metadata []byte }
 
-// identity is an object's name and namespace, still in the buffer that it was read into.
-type identity struct{ namespace, name []byte }
-
-func (id identity) kept(keep Keep) (bool, error) {
+func (id identity) judged(keep Keep, format Format, event []byte) (Verdict, error) {
 	if len(id.name) == 0 {
-		return false, errNameless
+		return Drop, errNameless
 	}
-	return keep(borrow(id.namespace), borrow(id.name)), nil
+	return keep(Item{Namespace: borrow(id.namespace), Name: borrow(id.name), Event: watch.EventType(borrow(event)), format: format, metadata: id.metadata}), nil
 }
 
 func borrow(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }

@@ -2,7 +2,9 @@ package wire
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
+	"fmt"
 	"io"
 	"strings"
 	"testing"
@@ -12,6 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
 // A case is a set of objects made from fuzzed text, and how they are encoded and delivered.
@@ -31,12 +35,23 @@ func fuzzObjects(names, payload string, mine uint64) (objects []corev1.ConfigMap
 			ObjectMeta: metav1.ObjectMeta{
 				Name: "n" + name, Namespace: [...]string{"other", "mine", "", "mine" + name}[mine>>i&1|mine>>(i+32)&1<<1],
 				Annotations:     map[string]string{"name": payload, "namespace": "mine"},
-				OwnerReferences: []metav1.OwnerReference{{Name: "owner"}},
+				OwnerReferences: []metav1.OwnerReference{{Name: "owner", Kind: name}, {Name: payload, Kind: "Parent"}}[:i%3],
+				Labels:          map[string]string{[]string{"key", name}[i%2]: payload + name}, ResourceVersion: fmt.Sprint(i),
 			},
 			Data: map[string]string{"metadata": payload, "k" + name: "items"},
 		})
 	}
 	return objects
+}
+
+// describe and describeDecoded give the same text if the filter reads each kind of key as a full decode does.
+func describe(item Item) string {
+	return fmt.Sprintf("%q", []string{item.Namespace, item.Name, item.ResourceVersion(), item.Label("key"), item.Annotation("name"), item.Owner("Parent")})
+}
+
+func describeDecoded(item *corev1.ConfigMap) string {
+	owner := (&ownership.Resource{Key: ownership.KeySource{Owner: "Parent"}}).ObjectOf(item).Key.Value
+	return fmt.Sprintf("%q", []string{item.Namespace, item.Name, item.ResourceVersion, item.Labels["key"], item.Annotations["name"], owner})
 }
 
 func fuzzEncode(t *testing.T, object runtime.Object, style uint8) (Format, []byte) {
@@ -64,15 +79,15 @@ func FuzzListAgainstFullDecode(f *testing.F) {
 		var want []corev1.ConfigMap
 		var wantAsked, asked []string
 		for _, item := range all.Items {
-			if wantAsked = append(wantAsked, item.Namespace+"/"+item.Name); keepMine(item.Namespace, item.Name) {
+			if wantAsked = append(wantAsked, describeDecoded(&item)); isMine(item.Namespace) {
 				want = append(want, item)
 			}
 		}
 
 		var out bytes.Buffer
-		page, err := FilterList(&out, &dribble{input, int(chunk) + 1}, format, func(namespace, name string) bool {
-			asked = append(asked, namespace+"/"+name)
-			return keepMine(namespace, name)
+		page, err := FilterList(&out, &dribble{input, int(chunk) + 1}, format, func(item Item) Verdict {
+			asked = append(asked, describe(item))
+			return keepMine(item)
 		})
 		require.NoError(t, err)
 		require.NoError(t, runtime.DecodeInto(codec(format).Serializer, out.Bytes(), &got))
@@ -94,13 +109,26 @@ func FuzzWatchAgainstFullDecode(f *testing.F) {
 			input = append(input, encodeEvent(t, format, types[i%len(types)], object)...)
 		}
 		var want []watch.Event
+		var wantAsked, asked []string
+		verdicts, retyped := []Verdict{Pass, PassAsAdded, PassAsDeleted}, []watch.EventType{"", watch.Added, watch.Deleted}
 		for _, event := range decodeEvents(t, format, input) {
-			if item := event.Object.(*corev1.ConfigMap); event.Type == watch.Bookmark || keepMine(item.Namespace, item.Name) {
+			item := event.Object.(*corev1.ConfigMap)
+			if event.Type != watch.Bookmark {
+				wantAsked = append(wantAsked, string(event.Type)+describeDecoded(item))
+				event.Type = cmp.Or(retyped[len(wantAsked)%3], event.Type)
+			}
+			if event.Type == watch.Bookmark || isMine(item.Namespace) {
 				want = append(want, event)
 			}
 		}
-		out, err := filterEvents(format, &EventFilter{Keep: keepMine}, &dribble{input, int(chunk) + 1})
+		out, err := filterEvents(format, &EventFilter{Keep: func(item Item) Verdict {
+			if asked = append(asked, string(item.Event)+describe(item)); !isMine(item.Namespace) {
+				return Drop
+			}
+			return verdicts[len(asked)%3]
+		}}, &dribble{input, int(chunk) + 1})
 		require.NoError(t, err)
+		require.Equal(t, wantAsked, asked)
 		require.Equal(t, want, decodeEvents(t, format, out))
 	})
 }
@@ -123,7 +151,7 @@ func FuzzArbitraryBytes(f *testing.F) {
 			if err == nil && !page.Skipped() && format == Protobuf {
 				require.Len(t, out.Bytes(), len(input))
 			}
-			_, err = filterEvents(format, &EventFilter{Keep: keepMine, Table: true}, bytes.NewReader(input))
+			_, err = filterEvents(format, &EventFilter{Table: true, Keep: func(item Item) Verdict { return Verdict(len(describe(item)) % 4) }}, bytes.NewReader(input))
 			require.NotErrorIs(t, err, io.EOF)
 			_, _ = rename.Body(format.WatchContentType(), input)
 			_, _ = ObjectMeta(format.WatchContentType(), input)

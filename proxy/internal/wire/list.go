@@ -26,7 +26,7 @@ func (p Page) Skipped() bool { return p.Kept == 0 && p.Continue != "" }
 func FilterList(dst io.Writer, src io.Reader, format Format, keep Keep) (Page, error) {
 	buf := gatherBuffers.Get().(*[gather]byte)
 	defer gatherBuffers.Put(buf)
-	l := &list{src: source{r: src}, dst: dst, out: buf[:0], keep: keep}
+	l := &list{src: source{r: src}, dst: dst, out: buf[:0], keep: keep, format: format}
 	defer l.src.release()
 
 	filter := l.filterJSON
@@ -67,9 +67,10 @@ func Copy(dst io.Writer, src io.Reader) error {
 }
 
 type list struct {
-	src  source
-	keep Keep
-	page Page
+	src    source
+	keep   Keep
+	format Format
+	page   Page
 
 	dst io.Writer
 	out []byte
@@ -95,7 +96,8 @@ func (l *list) flush() {
 
 // judge counts an object, and reports whether it passes.
 func (l *list) judge(id identity) (bool, error) {
-	kept, err := id.kept(l.keep)
+	verdict, err := id.judged(l.keep, l.format, nil)
+	kept := verdict != Drop
 	if err != nil {
 		return false, err
 	}

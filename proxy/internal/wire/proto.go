@@ -111,6 +111,7 @@ func protoIdentity(object []byte) (id identity, err error) {
 	if err != nil {
 		return id, err
 	}
+	id.metadata = meta
 	if id.name, err = field(meta, metaName); err != nil {
 		return id, err
 	}

@@ -22,9 +22,19 @@ func (found *verdict) checkSelectors(spec *v1alpha1.ShardingConfigSpec) {
 	found.checkPodSelector(&spec.Selector, path.Child("selector"))
 	if canary := spec.Root.Canary; canary != nil {
 		found.checkPodSelector(canary.PodSelector, path.Child("root", "canary", "podSelector"))
+		found.checkSelector(canary.NamespaceSelector, "namespace", path.Child("root", "canary", "namespaceSelector"))
 	}
 	for i, limit := range spec.Limits {
 		found.checkPodSelector(limit.PodSelector, path.Child("limits").Index(i).Child("podSelector"))
+		found.checkSelector(limit.NamespaceSelector, "namespace", path.Child("limits").Index(i).Child("namespaceSelector"))
+	}
+}
+
+// checkSelector takes an optional selector of some kind of object.
+func (found *verdict) checkSelector(selector *metav1.LabelSelector, kind string, path *field.Path) {
+	found.problems = append(found.problems, metavalidation.ValidateLabelSelector(selector, metavalidation.LabelSelectorValidationOptions{}, path)...)
+	if selector != nil && len(selector.MatchLabels)+len(selector.MatchExpressions) == 0 {
+		found.problems = append(found.problems, field.Required(path, "an empty selector would take every "+kind+": name a label, or leave it out"))
 	}
 }
 
@@ -32,10 +42,7 @@ func (found *verdict) checkPodSelector(selector *metav1.LabelSelector, path *fie
 	if selector == nil {
 		return
 	}
-	found.problems = append(found.problems, metavalidation.ValidateLabelSelector(selector, metavalidation.LabelSelectorValidationOptions{}, path)...)
-	if len(selector.MatchLabels)+len(selector.MatchExpressions) == 0 {
-		found.problems = append(found.problems, field.Required(path, "an empty selector would take every pod: name a label, or leave it out"))
-	}
+	found.checkSelector(selector, "pod", path)
 	_, byShard := selector.MatchLabels[podspec.ShardLabel]
 	if byShard || slices.ContainsFunc(selector.MatchExpressions, func(e metav1.LabelSelectorRequirement) bool { return e.Key == podspec.ShardLabel }) {
 		found.problems = append(found.problems, field.Forbidden(path, podspec.ShardLabel+" is set only after a pod has been selected: use a label of the pod template"))

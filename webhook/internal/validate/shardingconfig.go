@@ -69,6 +69,7 @@ func (v *ShardingConfigs) Handle(ctx context.Context, req admission.Request) adm
 		return admission.Errored(http.StatusInternalServerError, err)
 	}
 	resources := found.checkResources(&config.Spec, &old.Spec, catalog)
+	found.checkKeys(&config.Spec, catalog)
 	found.warnings = append(found.warnings, shardspec.Warnings(&config.Spec, catalog)...)
 	if err := v.checkAuthor(ctx, req.UserInfo, neededAccess(shardspec.LockOf(&config), resources), &found); err != nil {
 		return admission.Errored(http.StatusInternalServerError, err)

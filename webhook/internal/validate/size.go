@@ -1,6 +1,7 @@
 package validate
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -39,7 +40,7 @@ func (v *ShardingConfigs) checkSize(ctx context.Context, config, old *v1alpha1.S
 	}
 	if total > ledger.MaxLayoutBytes {
 		found.problems = append(found.problems, field.Forbidden(field.NewPath("spec"), fmt.Sprintf(
-			"too large: the ShardingConfigs of namespace %s would take %d KiB of its rules ConfigMap, and may take %d KiB; "+
+			"too large: the ShardingConfigs of namespace %s would take %d KiB of its ledger, and may take %d KiB; "+
 				"shorten lists of namespaces with *, and give each entry of resources only the apiGroups that it needs",
 			config.Namespace, (total+1023)>>10, ledger.MaxLayoutBytes>>10)))
 	}
@@ -48,19 +49,22 @@ func (v *ShardingConfigs) checkSize(ctx context.Context, config, old *v1alpha1.S
 
 // layoutBytes is no less than the spec's ownership.Layout takes, where each group is paired with each resource of its entry.
 func layoutBytes(spec *v1alpha1.ShardingConfigSpec) int {
-	size := layoutOverhead + int(spec.Root.Shards)*shardOverhead
+	size := layoutOverhead + cmp.Or(int(spec.Root.Shards), ownership.MaxShards)*shardOverhead
 	for _, entry := range spec.Resources {
 		for _, group := range entry.APIGroups {
 			for _, resource := range entry.Resources {
 				size += resourceOverhead + len(group) + len(resource) + patternBytes(entry.SharedNamespaces)
+				if key := entry.Key; key != nil {
+					size += shardOverhead + len(key.Owner+key.Label+key.Annotation)
+				}
 			}
 		}
 	}
 	if canary := spec.Root.Canary; canary != nil {
-		size += shardBytes(ownership.CanaryShard, canary.Namespaces, canary.PodSelector)
+		size += shardBytes(ownership.CanaryShard, canary.Namespaces, canary.PodSelector) + patternBytes(canary.Keys)
 	}
 	for _, limit := range spec.Limits {
-		size += shardBytes(limit.Name, limit.Namespaces, limit.PodSelector)
+		size += shardBytes(limit.Name, limit.Namespaces, limit.PodSelector) + patternBytes(limit.Keys)
 	}
 	return size
 }
@@ -69,7 +73,7 @@ func shardBytes(name string, namespaces []v1alpha1.NamespacePattern, pods *metav
 	return shardOverhead + len(name) + patternBytes(namespaces) + len(metav1.FormatLabelSelector(pods))
 }
 
-func patternBytes(patterns []v1alpha1.NamespacePattern) (size int) {
+func patternBytes[P ~string](patterns []P) (size int) {
 	for _, pattern := range patterns {
 		size += patternOverhead + len(pattern)
 	}

@@ -87,7 +87,7 @@ func (n *Namespace) anotherOnItsWay(service *Budget, m *Member) bool {
 			siblings++
 		}
 		_, selected := service.Ready[other.UID]
-		idle := other.Is(Spare) || other.Info.Running && !other.Info.ExitsOften && (other.Staying() || !other.Info.Replaceable)
+		idle := other.Wait && other.Ack != nil || other.Info.Running && !other.Info.ExitsOften && (other.Staying() || !other.Info.Replaceable)
 		if other != m && selected && (!idle || !n.Reached(other.Info.Created.Add(readyPatience))) {
 			return true
 		}

@@ -39,8 +39,7 @@ func TrueFirst(a, b bool) int {
 
 // CompareShards orders the canary first and the dedicated shards last.
 func CompareShards(a, b string) int {
-	isRoot := func(name string) bool { return strings.Trim(name, "0123456789") == "" }
-	return cmp.Or(TrueFirst(a == ownership.CanaryShard, b == ownership.CanaryShard), TrueFirst(isRoot(a), isRoot(b)))
+	return cmp.Or(TrueFirst(a == ownership.CanaryShard, b == ownership.CanaryShard), TrueFirst(ownership.IsRoot(a), ownership.IsRoot(b)))
 }
 
 // ShardNames words a list of shards for a message.

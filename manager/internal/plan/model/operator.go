@@ -41,7 +41,7 @@ type Operator struct {
 func NewOperator(n *Namespace, config Config) *Operator {
 	o := &Operator{NS: n, Config: config, Record: n.Ledger.Configs[config.Name], Stalls: map[string]string{}}
 	if o.Record == nil {
-		o.Record = &ledger.Config{Layout: n.Store(config.Layout(nil))}
+		o.Record = &ledger.Config{Layout: n.Store(config.Layout(1, nil))}
 		n.Ledger.Configs[config.Name] = o.Record
 	}
 	o.Record.Selector = shardspec.SelectorText(&config.Spec.Selector)
@@ -71,13 +71,11 @@ func NewOperator(n *Namespace, config Config) *Operator {
 }
 
 // Layout returns the spec's layout, which moves as few slots as it can from the previous one. That may be nil.
-func (c Config) Layout(previous *ownership.Layout) *ownership.Layout {
-	layout := shardspec.Layout(c.ShardingConfig, previous)
+// rootShards counts only under root.podsPerShard.
+func (c Config) Layout(rootShards int, previous *ownership.Layout) *ownership.Layout {
+	layout := shardspec.Layout(c.ShardingConfig, shardspec.Resolved{RootShards: rootShards, Namespaces: c.Selected}, previous)
 	for i := range layout.Resources {
 		layout.Resources[i].Label = c.SlotLabels[layout.Resources[i].GroupResource()]
-	}
-	for _, feature := range c.Needs {
-		layout.Needs = append(layout.Needs, string(feature))
 	}
 	return layout
 }

@@ -40,8 +40,9 @@ type Config struct {
 	Missing []string
 	// SlotLabels has the label of each resource whose labels are fit to filter by.
 	SlotLabels map[schema.GroupResource]string
-	// Needs are the features that a proxy must have to follow the spec.
-	Needs []ledger.Feature
+	// Selected has, by shard, the namespaces that its namespaceSelector matches. SelectionError says why it is nil instead.
+	Selected       map[string][]string
+	SelectionError error
 }
 
 // PodInfo is what planning needs of a Pod object.

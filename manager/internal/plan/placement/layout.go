@@ -18,11 +18,11 @@ const electionPatience = 30 * time.Second
 
 // ChooseLayout decides whether to start readying pods for the spec's layout.
 func (p Placer) ChooseLayout() {
-	wanted := p.Layout(p.Current())
+	wanted := p.Layout(p.followReplicas(), p.Current())
 	p.Wanted = wanted
 	id, record := p.NS.Store(wanted), p.Record
 	begun := id == record.Next
-	if id != record.Layout {
+	if id != record.Layout || p.SelectionError != nil {
 		p.Postponed = p.obstacle(wanted, begun)
 	}
 	switch {
@@ -46,6 +46,9 @@ const staysInForce = " The previous layout stays in force until then."
 func (p Placer) obstacle(wanted *ownership.Layout, begun bool) *model.Problem {
 	if reason, message := shardspec.Invalid(p.ShardingConfig); reason != "" {
 		return &model.Problem{Reason: reason, Message: message}
+	}
+	if p.SelectionError != nil {
+		return &model.Problem{Reason: "InvalidSelector", Message: p.SelectionError.Error() + "." + staysInForce}
 	}
 	if lacking := p.Lacking(wanted); len(lacking) > 0 {
 		return SidecarTooOld(lacking, wanted)
@@ -107,6 +110,9 @@ func (p Placer) CommitLayout() bool {
 		case live && p.Leader(shard.Name) == nil && !p.NS.Reached(record.NextSince.Add(electionPatience)):
 			return false
 		}
+	}
+	if p.Spec.Root.PodsPerShard > 0 && p.Target().RootShards() < p.Current().RootShards() {
+		record.Scaling.ShrankAt = p.NS.Now
 	}
 	record.Layout, record.Next, record.NextSince = record.Next, "", time.Time{}
 	p.NS.Inform(p.Name, "Resharding", fmt.Sprintf("Handing over to a layout of %d shards", len(p.Current().Shards)))

@@ -40,7 +40,7 @@ func describeRefusal(m *model.Member, refusal ledger.Refusal) string {
 		fix = "If every shard has to write them, set read: All and write: Any for that resource."
 	default:
 		fix = fmt.Sprintf("If every shard has to write there, add %q to that resource's sharedNamespaces. If they are children of objects that are sharded by name, "+
-			"shard both by Namespace.", refusal.Namespace)
+			"give them shardBy: Key.", refusal.Namespace)
 	}
 	return fmt.Sprintf("Shard %q (pod %s) keeps being refused writes to %s. %s For example: %s", m.Shard, m.Name, refusal.Resource, fix, refusal.Example)
 }

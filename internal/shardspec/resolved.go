@@ -1,0 +1,70 @@
+package shardspec
+
+import (
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
+)
+
+// MaxSelectedNamespaces bounds what a config's namespaceSelectors may match together, since each name is in the ledger.
+const MaxSelectedNamespaces = 1000
+
+// Resolved is the part of a layout that a spec leaves to the cluster.
+type Resolved struct {
+	// RootShards is for root.podsPerShard.
+	RootShards int
+	// Namespaces has, by shard, those that its namespaceSelector matches.
+	Namespaces map[string][]string
+}
+
+// NamespaceSelectors returns, by shard, those that the spec has.
+func NamespaceSelectors(spec *v1alpha1.ShardingConfigSpec) map[string]*metav1.LabelSelector {
+	selectors := map[string]*metav1.LabelSelector{}
+	if canary := spec.Root.Canary; canary != nil && canary.NamespaceSelector != nil {
+		selectors[ownership.CanaryShard] = canary.NamespaceSelector
+	}
+	for _, limit := range spec.Limits {
+		if limit.NamespaceSelector != nil {
+			selectors[limit.Name] = limit.NamespaceSelector
+		}
+	}
+	return selectors
+}
+
+// SelectNamespaces returns Resolved.Namespaces.
+func SelectNamespaces(spec *v1alpha1.ShardingConfigSpec, namespaces []metav1.PartialObjectMetadata) (map[string][]string, error) {
+	selected, total := map[string][]string{}, 0
+	for shard, text := range NamespaceSelectors(spec) {
+		selector := Selector(text)
+		for i := range namespaces {
+			if selector.Matches(labels.Set(namespaces[i].Labels)) {
+				selected[shard], total = append(selected[shard], namespaces[i].Name), total+1
+			}
+		}
+	}
+	if total > MaxSelectedNamespaces {
+		return nil, fmt.Errorf("the namespaceSelectors match %d namespaces, and may match %d: narrow them, or use patterns in namespaces", total, MaxSelectedNamespaces)
+	}
+	return selected, nil
+}
+
+// RootShardsFor returns the number of root shards under root.podsPerShard. replicas are those that no podSelector
+// reserves; the canary and the dedicated shards that have no pods of their own take their share first.
+func RootShardsFor(spec *v1alpha1.ShardingConfigSpec, replicas int) int {
+	others, sharing := len(spec.Limits), 0
+	for _, limit := range spec.Limits {
+		if limit.PodSelector == nil {
+			sharing++
+		}
+	}
+	if canary := spec.Root.Canary; canary != nil {
+		if others++; canary.PodSelector == nil {
+			sharing++
+		}
+	}
+	return max(1, min(replicas/int(max(spec.Root.PodsPerShard, 1))-sharing, ownership.MaxShards-others))
+}

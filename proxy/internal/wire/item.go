@@ -1,0 +1,123 @@
+package wire
+
+import (
+	"slices"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+// Item is one object of a list or a watch. Its strings are views of a buffer, valid only while Keep runs.
+type Item struct {
+	Namespace, Name string
+	// Event is "" in a list.
+	Event watch.EventType
+
+	format Format
+	// metadata is read only when asked. In JSON it may go on past the metadata's end.
+	metadata []byte
+}
+
+// Verdict says what becomes of an Item.
+type Verdict int
+
+// The verdicts. The last two change an event's type, and are for watches only.
+const (
+	Drop Verdict = iota
+	Pass
+	PassAsAdded
+	PassAsDeleted
+)
+
+// Keep judges an object.
+type Keep func(Item) Verdict
+
+// More field numbers of ObjectMeta, of a map's entry and of an OwnerReference.
+const (
+	metaVersion, metaLabels, metaAnnotations, metaOwners protowire.Number = 6, 11, 12, 13
+	entryKey, entryValue                                 protowire.Number = 1, 2
+	ownerKind, ownerName                                 protowire.Number = 1, 3
+)
+
+// ResourceVersion returns the object's.
+func (i Item) ResourceVersion() string {
+	if i.format == Protobuf {
+		version, _ := field(i.metadata, metaVersion) // The message has been read up to the name, and is whole.
+		return borrow(version)
+	}
+	return jsonText(i.metadata, "resourceVersion")
+}
+
+// Label returns a label's value, or "".
+func (i Item) Label(key string) string { return i.entry("labels", metaLabels, key) }
+
+// Annotation returns an annotation's value, or "".
+func (i Item) Annotation(key string) string { return i.entry("annotations", metaAnnotations, key) }
+
+func (i Item) entry(member string, number protowire.Number, key string) string {
+	if i.format == Protobuf {
+		return protoLookup(i.metadata, number, entryKey, key, entryValue)
+	}
+	return jsonText(i.metadata, member, key)
+}
+
+// Owner returns the name in the first owner reference of a kind, or "".
+func (i Item) Owner(kind string) string {
+	if i.format == Protobuf {
+		return protoLookup(i.metadata, metaOwners, ownerKind, kind, ownerName)
+	}
+	c := cursor{b: i.metadata}
+	if c.find("ownerReferences") && c.enter('[') {
+		for c.more(']') {
+			if owner := c.b[c.i:]; jsonText(owner, "kind") == kind {
+				return jsonText(owner, "name")
+			}
+			c.skip()
+		}
+	}
+	return ""
+}
+
+// jsonText follows a path of members to a string.
+func jsonText(object []byte, path ...string) string {
+	c := cursor{b: object}
+	for _, member := range path {
+		if !c.find(member) {
+			return ""
+		}
+	}
+	return borrow(c.text())
+}
+
+// protoLookup finds, among a repeated field's messages, the first in which one field has a value, and returns another.
+func protoLookup(msg []byte, repeated, match protowire.Number, value string, want protowire.Number) string {
+	for len(msg) > 0 {
+		number, payload, rest, err := nextField(msg)
+		if err != nil {
+			return ""
+		}
+		if msg = rest; number != repeated {
+			continue
+		}
+		if found, _ := field(payload, match); string(found) == value {
+			wanted, _ := field(payload, want)
+			return borrow(wanted)
+		}
+	}
+	return ""
+}
+
+// withType returns a copy of an event with another type.
+func withType(format Format, event []byte, typ watch.EventType) ([]byte, error) {
+	if format == Protobuf {
+		edited, err := editField(format.Unframe(event), func([]byte) ([]byte, error) { return []byte(typ), nil }, eventType)
+		return frame(edited), err
+	}
+	c := cursor{b: event}
+	if !c.find("type") {
+		return nil, errMalformed
+	}
+	start := c.i
+	c.skip()
+	return slices.Concat(event[:start], []byte(`"`+typ+`"`), event[c.i:]), c.err
+}
