@@ -10,9 +10,10 @@ export CGO_ENABLED := 0
 RUN ?= .
 PKG ?= ./e2e
 PARALLEL ?= 4
-SLOW_IMAGES := java-operator ruby-operator
-IMAGES ?= $(filter-out $(SLOW_IMAGES),$(basename $(notdir $(wildcard hack/images/*.yaml))))
-TAG ?= $(shell git describe --tags --always --dirty)
+LANGUAGE_IMAGES := java-operator ruby-operator
+RELEASED_IMAGES := released-manager released-proxy
+IMAGES ?= $(filter-out $(LANGUAGE_IMAGES) $(RELEASED_IMAGES),$(basename $(notdir $(wildcard hack/images/*.yaml))))
+TAG ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 SOAK ?= 10m
 ARCHS ?= amd64,arm64
 VULNDB ?= https://vuln.go.dev
@@ -27,10 +28,10 @@ endif
 TAGS ?= e2e
 E2E_TEST += -tags $(TAGS) -count 1 -v -parallel $(PARALLEL)
 
-.PHONY: help demo cluster deploy images down test unit race e2e e2e-run e2e-kind e2e-languages chaos simulate bench lint verify govulncheck generate release
+.PHONY: help demo cluster deploy images down test unit race e2e e2e-run e2e-kind e2e-languages e2e-upgrade e2e-rollouts chaos simulate bench lint verify govulncheck generate release
 
 help: ## List the targets; docs/development.md lists the variables
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 demo: ## Shard an unmodified operator on a local cluster
 	@hack/demo
@@ -70,7 +71,13 @@ e2e-kind: ## Run the end-to-end tests on kind
 	CLUSTER_PROVIDER=kind $(MAKE) e2e
 
 e2e-languages: ## Run the Java and Ruby operators (needs javac and micromamba)
-	$(MAKE) e2e IMAGES='$(SLOW_IMAGES)' TAGS=e2e,slow RUN='^Test(Java|Ruby)Operator'
+	$(MAKE) e2e IMAGES='$(LANGUAGE_IMAGES)' TAGS=e2e,slow RUN='^Test(Java|Ruby)Operator'
+
+e2e-upgrade: ## Upgrade a running mesh from the first release, by manifest, by CLI and by Helm
+	$(MAKE) e2e IMAGES='$(RELEASED_IMAGES)' TAGS=e2e,slow RUN='^TestUpgrade'
+
+e2e-rollouts: ## Roll 20 good revisions out under conflicts, with checks and Undo
+	$(MAKE) e2e IMAGES=widget TAGS=e2e,slow RUN='^TestGoodRevisions'
 
 chaos: $(E2E_SETUP) ## Run the chaos test for long (CHAOS_SEED=N repeats a schedule)
 	CHAOS_ROUNDS=$${CHAOS_ROUNDS:-10} CHAOS_SEED=$${CHAOS_SEED:-$$RANDOM} $(E2E_TEST) -timeout 3h -run '^TestChaos$$' $(PKG)
@@ -82,9 +89,10 @@ bench: $(E2E_SETUP) ## Run the benchmarks and print the table (RUN=BenchmarkName
 	$(E2E_TEST) -timeout 2h -run '^$$' -bench '$(RUN)' -benchtime 1x $(PKG) | tee -a .build/bench.txt
 	@go -C hack run ./cmd/benchreport -chart ../.build/bench.svg <.build/bench.txt
 
-lint: ## Run golangci-lint, which includes go vet
+lint: ## Run golangci-lint, which includes go vet, and actionlint
 	"$$(hack/tool golangci-lint)" run
 	lint=$$(hack/tool golangci-lint) && cd hack && "$$lint" run
+	"$$(hack/tool actionlint)" .github/workflows/*.yml
 
 verify: ## Fail if generated files or go.mod are out of date
 	hack/generate --verify
@@ -96,5 +104,5 @@ govulncheck: ## Look for known vulnerabilities that our code can reach
 generate: ## Regenerate deep copies, CRDs and manifests/install.yaml
 	hack/generate
 
-release: ## Push the images to REGISTRY=host/path and write dist/install.yaml
+release: ## Push the images to REGISTRY=host/path and write the manifest, chart and CLI to dist/
 	@hack/release '$(REGISTRY)' '$(TAG)' '$(ARCHS)'

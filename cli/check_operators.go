@@ -25,7 +25,7 @@ func (c *cluster) checkOperators(ctx context.Context, namespace string) (finding
 	for i := range configs {
 		findings = append(findings, c.checkConfig(ctx, &configs[i])...)
 	}
-	return append(findings, c.checkBreakers(ctx, namespace, func(*v1alpha1.CircuitBreaker) bool { return true })...)
+	return append(findings, c.checkTraffic(ctx, namespace, func(*metav1.LabelSelector) bool { return true })...)
 }
 
 func (c *cluster) checkConfig(ctx context.Context, config *v1alpha1.ShardingConfig) []finding {
@@ -60,6 +60,8 @@ func checkConditions(config *v1alpha1.ShardingConfig) (findings []finding) {
 	}
 	if r := config.Status.Rollout; r != nil && r.Phase == v1alpha1.RolloutHalted {
 		findings = append(findings, finding{"rollout", failed, r.Message, ""})
+	} else if r != nil && r.Failure != nil {
+		findings = append(findings, finding{"rollout", warned, r.Message, "push a fixed revision"})
 	}
 	report := configReport{identify(config), config.Status}
 	report.Conditions = nil
@@ -135,14 +137,25 @@ func serves(service *corev1.Service, pod *corev1.Pod) bool {
 	return len(service.Spec.Selector) > 0 && service.Namespace == pod.Namespace && selects(&metav1.LabelSelector{MatchLabels: service.Spec.Selector}, pod.Labels)
 }
 
-func (c *cluster) checkBreakers(ctx context.Context, namespace string, concerns func(*v1alpha1.CircuitBreaker) bool) (findings []finding) {
+func (c *cluster) checkTraffic(ctx context.Context, namespace string, concerns func(*metav1.LabelSelector) bool) (findings []finding) {
 	const check = "breaker"
+	filters, err := c.cacheFilters(ctx, namespace)
+	if err != nil {
+		findings = append(findings, unchecked("filter", err))
+	}
+	for _, filter := range filters {
+		for _, trouble := range troubles(filter.Status.Conditions) {
+			if concerns(&filter.Spec.Selector) {
+				findings = append(findings, finding{"filter", warned, fmt.Sprintf("%s: %s", identify(&filter), trouble), ""})
+			}
+		}
+	}
 	var breakers v1alpha1.CircuitBreakerList
 	if err := c.List(ctx, &breakers, client.InNamespace(namespace)); !absent(err) {
-		return []finding{unchecked(check, err)}
+		return append(findings, unchecked(check, err))
 	}
 	for _, breaker := range breakers.Items {
-		if !concerns(&breaker) {
+		if !concerns(&breaker.Spec.Selector) {
 			continue
 		}
 		for _, trouble := range troubles(breaker.Status.Conditions) {

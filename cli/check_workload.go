@@ -32,11 +32,11 @@ func (c *cluster) checkWorkload(ctx context.Context, w workload) []finding {
 		return append(findings, unchecked("pods", err))
 	}
 	pods := slices.DeleteFunc(all.Items, func(pod corev1.Pod) bool { return !w.owns(&pod) || pod.DeletionTimestamp != nil })
-	selectsWorkload := func(breaker *v1alpha1.CircuitBreaker) bool {
-		return selects(&breaker.Spec.Selector, w.template.Labels) ||
-			slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return selects(&breaker.Spec.Selector, pod.Labels) })
+	selectsWorkload := func(selector *metav1.LabelSelector) bool {
+		return selects(selector, w.template.Labels) ||
+			slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return selects(selector, pod.Labels) })
 	}
-	return slices.Concat(findings, c.checkPods(ctx, w, pods), c.checkSharding(ctx, w, pods), c.checkBreakers(ctx, c.namespace, selectsWorkload))
+	return slices.Concat(findings, c.checkPods(ctx, w, pods), c.checkSharding(ctx, w, pods), c.checkTraffic(ctx, c.namespace, selectsWorkload))
 }
 
 // checkTemplate finds what can be seen without the mesh.

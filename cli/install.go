@@ -19,6 +19,7 @@ import (
 	"k8s.io/cli-runtime/pkg/printers"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"ctrlmesh.dev/ctrlmesh/internal/version"
 	"ctrlmesh.dev/ctrlmesh/manifests"
 )
 
@@ -46,8 +47,9 @@ func (a *app) installCommand() *cobra.Command {
 			return a.install(cmd.Context(), c, o)
 		},
 	}
-	cmd.Flags().StringVar(&o.images.Manager, "manager-image", "", "The manager's image (default: the one installed, or else the manifest's)")
-	cmd.Flags().StringVar(&o.images.Proxy, "proxy-image", "", "The sidecar's image (default: the one installed, or else the manifest's)")
+	manager, proxy := version.Images()
+	cmd.Flags().StringVar(&o.images.Manager, "manager-image", manager, "The manager's image; if empty, the one installed, or else the manifest's")
+	cmd.Flags().StringVar(&o.images.Proxy, "proxy-image", proxy, "The sidecar's image; if empty, the one installed, or else the manifest's")
 	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "Print the manifests; no cluster is needed")
 	cmd.Flags().BoolVar(&o.wait, "wait", true, "Wait until the manager runs and the webhook answers")
 	addTimeout(cmd, &o.timeout, 5*time.Minute)
@@ -135,6 +137,9 @@ func (a *app) install(ctx context.Context, c *cluster, o installOptions) error {
 		if o.images.Manager != "" && o.images.Manager != have.Manager && o.images.Proxy == "" {
 			a.say("warning: the sidecar's image stays %s. The manager injects containers that only its own release's image can run: give --proxy-image too", have.Proxy)
 		}
+		if o.images == (images{}) {
+			a.say("warning: this command is no release and has no images of its own, so the manager stays %s. To upgrade it, give --manager-image and --proxy-image", have.Manager)
+		}
 		o.images = images{cmp.Or(o.images.Manager, have.Manager), cmp.Or(o.images.Proxy, have.Proxy)}
 	}
 	objects, err := manifest(o.images)
@@ -153,7 +158,7 @@ func (a *app) install(ctx context.Context, c *cluster, o installOptions) error {
 	if err := await(ctx, o.timeout, func() (string, error) { return c.installPending(ctx) }); err != nil {
 		return err
 	}
-	return a.done("The mesh is installed. Mesh an operator with `kubectl annotate deployment NAME ctrlmesh.dev/inject=true`.")
+	return a.done("The mesh is installed. Next: `ctrlmesh suggest deployment/NAME -n NAMESPACE`.")
 }
 
 func (a *app) apply(ctx context.Context, c *cluster, object *unstructured.Unstructured, timeout time.Duration) error {

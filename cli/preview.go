@@ -4,16 +4,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/cli/internal/previewer"
 	"ctrlmesh.dev/ctrlmesh/cli/internal/suggest"
 	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
+	"ctrlmesh.dev/ctrlmesh/internal/trafficspec"
 )
 
 // errWouldChange makes the command exit with code 2.
@@ -54,6 +57,16 @@ func (w workload) asOperator(namespace string) previewer.Operator {
 	return previewer.Operator{Namespace: namespace, Template: w.template.DeepCopy(), Claims: w.claims}
 }
 
+// asRunning is asOperator with the CacheFilters that the workload's pods have, which may be fewer than are stored.
+func (c *cluster) asRunning(ctx context.Context, w workload) (previewer.Operator, error) {
+	operator := w.asOperator(c.namespace)
+	pods, err := c.meshedPods(ctx, c.namespace)
+	if i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return selects(w.selector, pod.Labels) }); i >= 0 {
+		operator.Filters = trafficspec.FiltersOf(&pods[i])
+	}
+	return operator, err
+}
+
 type previewReport struct {
 	*previewer.Result
 	catalog apiresources.Catalog
@@ -73,7 +86,7 @@ func (a *app) previewCommand() *cobra.Command {
 	var options copyOptions
 	var images, files []string
 	cmd := &cobra.Command{
-		Use: "preview KIND/NAME", Short: "Say what a new version or a ShardingConfig would make an operator do, without doing it",
+		Use: "preview KIND/NAME", Short: "Say what a new version, a ShardingConfig or a CacheFilter would make an operator do, without doing it",
 		Long: "Run copies of an operator that can read everything and change nothing, and report what they tried.\n" +
 			"The exit code is 0 if nothing would happen, 2 if something would, and 1 if that could not be found out.",
 		Example: "  ctrlmesh preview -n widget-system deployment/widget-operator --image example.com/widget:v2\n" +
@@ -92,7 +105,11 @@ func (a *app) previewCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			result, err := runPreview(ctx, p, today.asOperator(c.namespace), change.operator, change.layout)
+			running, err := c.asRunning(ctx, today)
+			if err != nil {
+				return err
+			}
+			result, err := runPreview(ctx, p, running, change.operator, change.layout)
 			if err == nil {
 				err = a.print(previewReport{result, p.Catalog})
 			}
@@ -109,7 +126,7 @@ func (a *app) previewCommand() *cobra.Command {
 	}
 	options.addTo(cmd)
 	cmd.Flags().StringArrayVar(&images, "image", nil, "A new image, as IMAGE or CONTAINER=IMAGE")
-	cmd.Flags().StringArrayVarP(&files, "filename", "f", nil, "A file with the changed workload or a ShardingConfig, or - for standard input; nothing is applied")
+	cmd.Flags().StringArrayVarP(&files, "filename", "f", nil, "A file with the changed workload, a ShardingConfig or CacheFilters, or - for standard input; nothing is applied")
 	return cmd
 }
 
@@ -128,6 +145,7 @@ func runPreview(ctx context.Context, p *previewer.Previewer, today, changed prev
 type suggestReport struct {
 	Config  *v1alpha1.ShardingConfig `json:"shardingConfig"`
 	Breaker *v1alpha1.CircuitBreaker `json:"circuitBreaker"`
+	Filter  *v1alpha1.CacheFilter    `json:"cacheFilter,omitempty"`
 	Notes   []string                 `json:"notes"`
 	lines   []string
 }
@@ -158,20 +176,24 @@ func (a *app) suggestCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			running, err := c.asRunning(ctx, w)
+			if err != nil {
+				return err
+			}
 			draft, err := suggest.Suggest(ctx, p, suggest.Request{
-				Operator: w.asOperator(c.namespace), Kind: w.kind, Name: w.object.GetName(), Selector: *w.selector, Shards: shards, SplitNamespaces: split,
+				Operator: running, Kind: w.kind, Name: w.object.GetName(), Selector: *w.selector, Shards: shards, SplitNamespaces: split,
 			})
 			if err != nil {
 				return err
 			}
-			if err := c.admit(ctx, draft.Config()); err != nil {
+			if err := c.admit(ctx, configKind, draft.Config()); err != nil {
 				a.say("warning: as things stand, applying this would fail: %v", err)
 			}
 			lines, err := draft.Lines()
 			if err != nil {
 				return err
 			}
-			return a.print(suggestReport{draft.Config(), draft.Breaker(), draft.Notes(), lines})
+			return a.print(suggestReport{draft.Config(), draft.Breaker(), draft.Filter, draft.Notes(), lines})
 		}),
 	}
 	options.addTo(cmd)

@@ -18,6 +18,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
@@ -25,7 +26,9 @@ import (
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/cli/internal/previewer"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
+	"ctrlmesh.dev/ctrlmesh/internal/trafficspec"
 )
 
 // change is what the user wants previewed.
@@ -39,6 +42,7 @@ func (a *app) readChange(ctx context.Context, c *cluster, today workload, files,
 	result := &change{operator: today.asOperator(c.namespace)}
 	var config *v1alpha1.ShardingConfig
 	replicas := today.replicas
+	var given []v1alpha1.CacheFilter
 	for _, file := range files {
 		documents, err := a.readDocuments(file)
 		used := false
@@ -53,6 +57,9 @@ func (a *app) readChange(ctx context.Context, c *cluster, today workload, files,
 			case head.Kind == configKind.Kind:
 				used, config = true, &v1alpha1.ShardingConfig{}
 				err = yaml.UnmarshalStrict(documents[i], config)
+			case head.Kind == filterKind.Kind:
+				used, given = true, append(given, v1alpha1.CacheFilter{})
+				err = yaml.UnmarshalStrict(documents[i], &given[len(given)-1])
 			case head.Kind == today.kind && head.Name == today.object.GetName():
 				object := map[string]client.Object{"Deployment": &appsv1.Deployment{}, "StatefulSet": &appsv1.StatefulSet{}}[head.Kind]
 				if used, err = true, yaml.UnmarshalStrict(documents[i], object); err == nil {
@@ -63,7 +70,7 @@ func (a *app) readChange(ctx context.Context, c *cluster, today workload, files,
 			}
 		}
 		if err == nil && !used {
-			err = fmt.Errorf("it has neither %s nor a ShardingConfig for the namespace %s", today, c.namespace)
+			err = fmt.Errorf("it has neither %s, a ShardingConfig nor a CacheFilter for the namespace %s", today, c.namespace)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", file, err)
@@ -77,15 +84,29 @@ func (a *app) readChange(ctx context.Context, c *cluster, today workload, files,
 			return nil, err
 		}
 	}
-	if config == nil {
-		return result, nil
+	var err error
+	if result.operator.Filters, err = c.filtersWith(ctx, given, result.operator.Template.Labels); err != nil || config == nil {
+		return result, err
 	}
 	if config.Namespace = c.namespace; !selects(&config.Spec.Selector, result.operator.Template.Labels) {
 		return nil, fmt.Errorf("the selector of ShardingConfig %s does not match the pods of %s", config.Name, today)
 	}
-	var err error
 	result.layout, err = c.layoutOf(ctx, config, replicas)
 	return result, err
+}
+
+// filtersWith returns the filters that a new pod would get if the given ones were applied.
+func (c *cluster) filtersWith(ctx context.Context, given []v1alpha1.CacheFilter, podLabels map[string]string) (rules.Filters, error) {
+	for i := range given {
+		if given[i].Namespace = c.namespace; !selects(&given[i].Spec.Selector, podLabels) {
+			return nil, fmt.Errorf("the selector of CacheFilter %s does not match the operator's pods", given[i].Name)
+		}
+		if err := c.admit(ctx, filterKind, &given[i]); err != nil {
+			return nil, fmt.Errorf("the CacheFilter %s would be refused: %w", given[i].Name, err)
+		}
+	}
+	stored, err := c.cacheFilters(ctx, c.namespace)
+	return trafficspec.FiltersFor(append(stored, given...), podLabels), err
 }
 
 // readDocuments splits a file as kubectl does.
@@ -140,23 +161,25 @@ func setImage(spec *corev1.PodSpec, flag string) error {
 	return nil
 }
 
-// admit has the apiserver and the webhook check a config, and fill in its defaults. Nothing is stored.
-func (c *cluster) admit(ctx context.Context, config *v1alpha1.ShardingConfig) error {
-	var stored v1alpha1.ShardingConfig
-	err := c.Get(ctx, client.ObjectKeyFromObject(config), &stored)
-	config.ResourceVersion, config.UID = stored.ResourceVersion, stored.UID
+// admit has the apiserver and the webhook check an object, and fill in its defaults. Nothing is stored.
+func (c *cluster) admit(ctx context.Context, kind schema.GroupVersionKind, object client.Object) error {
+	var stored metav1.PartialObjectMetadata
+	stored.SetGroupVersionKind(kind)
+	err := c.Get(ctx, client.ObjectKeyFromObject(object), &stored)
+	object.SetResourceVersion(stored.ResourceVersion)
+	object.SetUID(stored.UID)
 	switch {
 	case apierrors.IsNotFound(err):
-		return c.Create(ctx, config, client.DryRunAll)
+		return c.Create(ctx, object, client.DryRunAll)
 	case err != nil:
 		return err
 	}
-	return c.Update(ctx, config, client.DryRunAll)
+	return c.Update(ctx, object, client.DryRunAll)
 }
 
 // layoutOf returns the layout that the manager would make of a config.
 func (c *cluster) layoutOf(ctx context.Context, config *v1alpha1.ShardingConfig, replicas int32) (*ownership.Layout, error) {
-	if err := c.admit(ctx, config); err != nil {
+	if err := c.admit(ctx, configKind, config); err != nil {
 		return nil, fmt.Errorf("the ShardingConfig %s would be refused: %w", config.Name, err)
 	}
 	stored, err := c.ledger(ctx, config.Namespace)

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
@@ -26,6 +25,7 @@ type statusReport struct {
 	Pods     []podReport     `json:"pods"`
 	Breakers []breakerReport `json:"circuitBreakers"`
 	Faults   []faultReport   `json:"faultInjections"`
+	Filters  []filterReport  `json:"cacheFilters"`
 }
 
 type identity struct {
@@ -43,16 +43,6 @@ func (i identity) String() string { return i.Namespace + "/" + i.Name }
 type configReport struct {
 	identity
 	v1alpha1.ShardingConfigStatus
-}
-
-type breakerReport struct {
-	identity
-	v1alpha1.CircuitBreakerStatus
-}
-
-type faultReport struct {
-	identity
-	v1alpha1.FaultInjectionStatus
 }
 
 type podReport struct {
@@ -74,7 +64,7 @@ func (a *app) statusCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			r := statusReport{Configs: []configReport{}, Breakers: []breakerReport{}, Faults: []faultReport{}}
+			r := statusReport{Configs: []configReport{}, Breakers: []breakerReport{}, Faults: []faultReport{}, Filters: []filterReport{}}
 			for i := range configs {
 				r.Configs = append(r.Configs, configReport{identify(&configs[i]), configs[i].Status})
 			}
@@ -88,7 +78,7 @@ func (a *app) statusCommand() *cobra.Command {
 			if err := r.addTraffic(ctx, c, namespace, concerned); err != nil {
 				return err
 			}
-			if len(r.Configs)+len(r.Pods)+len(r.Breakers)+len(r.Faults) == 0 {
+			if len(r.Configs)+len(r.Pods)+len(r.Breakers)+len(r.Faults)+len(r.Filters) == 0 {
 				a.say("%s", nothingMeshed(namespace))
 			}
 			return a.print(r)
@@ -139,27 +129,6 @@ func (c *cluster) operators(ctx context.Context, all bool, args []string) ([]v1a
 	}
 	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !selects(&config.Spec.Selector, pod.Labels) })
 	return []v1alpha1.ShardingConfig{*config}, pods, nil
-}
-
-func (r *statusReport) addTraffic(ctx context.Context, c *cluster, namespace string, concerned func(*metav1.LabelSelector) bool) error {
-	var breakers v1alpha1.CircuitBreakerList
-	var faults v1alpha1.FaultInjectionList
-	for _, list := range []client.ObjectList{&breakers, &faults} {
-		if err := c.List(ctx, list, client.InNamespace(namespace)); err != nil {
-			return err
-		}
-	}
-	for _, b := range breakers.Items {
-		if concerned(&b.Spec.Selector) {
-			r.Breakers = append(r.Breakers, breakerReport{identify(&b), b.Status})
-		}
-	}
-	for _, f := range faults.Items {
-		if concerned(&f.Spec.Selector) {
-			r.Faults = append(r.Faults, faultReport{identify(&f), f.Status})
-		}
-	}
-	return nil
 }
 
 // describePods goes by what the sidecars themselves say, which holds while the manager is down.
@@ -221,30 +190,7 @@ func (r statusReport) text(p *page) {
 			p.row(pod.Namespace, pod.Name, pod.Shard, pod.Role, pod.Sidecar, pod.Problem)
 		}
 	}
-	if len(r.Breakers) > 0 {
-		p.line("")
-		p.row("NAMESPACE", "BREAKER", "STATE", "ENFORCING", "NOTE")
-		for _, b := range r.Breakers {
-			notes := troubles(b.Conditions)
-			for _, rule := range b.Rules {
-				if rule.State == v1alpha1.StateOpen || rule.State == v1alpha1.StateWouldOpen {
-					notes = append(notes, fmt.Sprintf("rule %s is %s, %d refused", rule.Name, rule.State, rule.Refused))
-				}
-			}
-			p.row(b.Namespace, b.Name, string(b.State), b.Enforcing, strings.Join(notes, "; "))
-		}
-	}
-	if len(r.Faults) > 0 {
-		p.line("")
-		p.row("NAMESPACE", "FAULT", "STATE", "ENFORCING", "ENDS", "NOTE")
-		for _, f := range r.Faults {
-			ends := ""
-			if f.EndsAt != nil {
-				ends = f.EndsAt.Format(time.RFC3339)
-			}
-			p.row(f.Namespace, f.Name, string(f.State), f.Enforcing, ends, strings.Join(troubles(f.Conditions), "; "))
-		}
-	}
+	r.trafficText(p)
 }
 
 // troubles words the conditions that are false.

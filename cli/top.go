@@ -25,6 +25,7 @@ import (
 
 const (
 	requestsMetric  = "ctrlmesh_proxy_requests_total"
+	lagMetric       = "ctrlmesh_proxy_reconcile_lag_seconds"
 	scrapeTimeout   = 10 * time.Second
 	parallelScrapes = 16
 )
@@ -49,13 +50,19 @@ type rate struct {
 	// Refused are answered with 403 or 429, Failed with 5xx or not at all.
 	Refused float64 `json:"refused"`
 	Failed  float64 `json:"failed"`
+	// Lag is the mean time in seconds from a change to the write that answered it, or 0 if none was answered.
+	Lag float64 `json:"lagSeconds,omitempty"`
 }
 
 func (r topReport) text(p *page) {
-	p.row("OPERATOR", "SHARD", "RESOURCE", "REQUESTS/S", "WRITES/S", "REFUSED/S", "FAILED/S")
+	p.row("OPERATOR", "SHARD", "RESOURCE", "REQUESTS/S", "WRITES/S", "REFUSED/S", "FAILED/S", "LAG")
 	number := func(n float64) string { return strconv.FormatFloat(n, 'f', 1, 64) }
 	for _, r := range r.Rates {
-		p.row(r.Operator, r.Shard, r.Resource, number(r.Requests), number(r.Writes), number(r.Refused), number(r.Failed))
+		lag := ""
+		if r.Lag > 0 {
+			lag = time.Duration(r.Lag * float64(time.Second)).Round(time.Millisecond).String()
+		}
+		p.row(r.Operator, r.Shard, r.Resource, number(r.Requests), number(r.Writes), number(r.Refused), number(r.Failed), lag)
 	}
 	printLoads(p, r.Loads)
 }
@@ -67,7 +74,11 @@ type sample struct {
 	counts   map[series]float64
 }
 
+// series is one counter. Its verb may be one of those below instead.
 type series struct{ shard, resource, verb, code string }
+
+// The two counters of the lag histogram.
+const lagSum, lagCount = "(lag sum)", "(lag count)"
 
 func (a *app) topCommand() *cobra.Command {
 	var all, watch bool
@@ -186,14 +197,18 @@ func parseCounts(text []byte) (map[series]float64, error) {
 		return nil, err
 	}
 	counts := map[series]float64{}
-	for _, metric := range families[requestsMetric].GetMetric() {
+	for _, metric := range slices.Concat(families[requestsMetric].GetMetric(), families[lagMetric].GetMetric()) {
 		labels := map[string]string{}
 		for _, label := range metric.GetLabel() {
 			labels[label.GetName()] = label.GetValue()
 		}
 		resource, sub, _ := strings.Cut(cmp.Or(labels["resource"], "(discovery)"), "/")
 		resource = strings.TrimSuffix(strings.TrimSuffix(resource+"."+labels["group"], ".")+"/"+sub, "/")
-		counts[series{labels["shard"], resource, labels["verb"], labels["code"]}] += metric.GetCounter().GetValue()
+		if lag := metric.GetHistogram(); lag != nil {
+			counts[series{labels["shard"], resource, lagSum, ""}], counts[series{labels["shard"], resource, lagCount, ""}] = lag.GetSampleSum(), float64(lag.GetSampleCount())
+		} else {
+			counts[series{labels["shard"], resource, labels["verb"], labels["code"]}] += metric.GetCounter().GetValue()
+		}
 	}
 	return counts, nil
 }
@@ -213,12 +228,18 @@ func rates(before, after map[types.UID]sample) []rate {
 		}
 		for s, count := range now.counts {
 			perSecond := (count - then.counts[s]) / now.at.Sub(then.at).Seconds()
-			if perSecond == 0 {
+			if perSecond == 0 || s.verb == lagCount {
 				continue
 			}
 			key := rateKey{now.operator, s.shard, s.resource}
 			sum := sums[key]
 			sum.rateKey = key
+			if s.verb == lagSum { // Only a shard's leader has any.
+				answers := series{s.shard, s.resource, lagCount, ""}
+				sum.Lag = (count - then.counts[s]) / max(1, now.counts[answers]-then.counts[answers])
+				sums[key] = sum
+				continue
+			}
 			sum.Requests += perSecond
 			if slices.Contains([]string{"create", "update", "patch", "delete", "deletecollection"}, s.verb) {
 				sum.Writes += perSecond

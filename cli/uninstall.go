@@ -21,7 +21,10 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 )
 
-var faultKind = v1alpha1.GroupVersion.WithKind("FaultInjection")
+var (
+	faultKind  = v1alpha1.GroupVersion.WithKind("FaultInjection")
+	filterKind = v1alpha1.GroupVersion.WithKind("CacheFilter")
+)
 
 // uninstaller's steps can each run twice, so an uninstall that was cut short is finished by the next.
 type uninstaller struct {
@@ -37,7 +40,7 @@ type uninstaller struct {
 
 type uninstallReport struct {
 	Done bool `json:"done"`
-	// Deleted are the users' own ShardingConfigs, CircuitBreakers and FaultInjections.
+	// Deleted are the users' own objects of the mesh's kinds.
 	Deleted  []string `json:"deleted"`
 	Unmeshed []string `json:"unmeshed"`
 	// Unlabelled counts the objects that lost a slot label.
@@ -108,7 +111,7 @@ func (u *uninstaller) note(format string, args ...any) {
 // rules lists the mesh's custom resources, whose CRDs may be gone already.
 func (u *uninstaller) rules(ctx context.Context) ([]metav1.PartialObjectMetadata, error) {
 	var all []metav1.PartialObjectMetadata
-	for _, kind := range []schema.GroupVersionKind{faultKind, configKind, breakerKind} {
+	for _, kind := range []schema.GroupVersionKind{faultKind, filterKind, configKind, breakerKind} {
 		list, err := u.listMetadata(ctx, kind)
 		if err == nil {
 			all = append(all, list.Items...)

@@ -17,6 +17,7 @@ import (
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -61,35 +62,7 @@ func benchmarkCache(b *testing.B, namespaces int) {
 		first = append(first, float64(l.ask(pod, "/sync").NetworkBytes))
 	}
 	b.ReportMetric(slices.Max(first[1:])/first[0], "first-list-ratio")
-	samples := make([][]loadStats, len(pods))
-	for range *scaleRounds {
-		total := 0
-		for i, pod := range pods {
-			samples[i] = append(samples[i], l.ask(pod, "/sync"))
-			total += samples[i][len(samples[i])-1].Objects
-		}
-		require.Equal(b, 2**scaleObjects, total, "the shards together hold what the unsharded operator holds")
-	}
-	for _, measure := range []struct {
-		name, unit string
-		of         func(loadStats) float64
-	}{
-		{"cache", "MiB", func(s loadStats) float64 { return float64(s.HeapBytes) / (1 << 20) }},
-		{"sync", "s", func(s loadStats) float64 { return s.SyncTime.Seconds() }},
-		{"received", "MiB", func(s loadStats) float64 { return float64(s.NetworkBytes) / (1 << 20) }},
-	} {
-		var medians []float64
-		for _, rounds := range samples {
-			var values []float64
-			for _, s := range rounds {
-				values = append(values, measure.of(s))
-			}
-			medians = append(medians, scaleQuantile(values, 0.5))
-		}
-		b.ReportMetric(medians[0], measure.name+"-unsharded-"+measure.unit)
-		b.ReportMetric(slices.Max(medians[1:])/medians[0], measure.name+"-ratio")
-		b.ReportMetric((medians[1]+medians[2]+medians[3]+medians[4])/4/medians[0], measure.name+"-mean-ratio")
-	}
+	l.reportCaches(b, pods, *scaleObjects)
 
 	// Each pod keeps a watch open while one more object is made in every namespace, and at least 2,000 in all.
 	var before []loadStats
@@ -114,10 +87,62 @@ func benchmarkCache(b *testing.B, namespaces int) {
 	b.ReportMetric(slices.Max(watched[1:])/watched[0], "watch-ratio")
 }
 
+// reportCaches takes the unsharded pod, and then four shards.
+func (l *loadBench) reportCaches(b *testing.B, pods []corev1.Pod, objects int) {
+	stats, total := l.syncInTurn(pods), 0
+	for _, s := range stats {
+		total += s.Objects
+	}
+	require.Equal(b, 2*objects, total, "the shards together hold what the unsharded operator holds")
+	for _, measure := range []struct {
+		name, unit string
+		of         func(loadStats) float64
+	}{
+		{"cache", "MiB", func(s loadStats) float64 { return float64(s.HeapBytes) / (1 << 20) }},
+		{"sync", "s", func(s loadStats) float64 { return s.SyncTime.Seconds() }},
+		{"received", "MiB", func(s loadStats) float64 { return float64(s.NetworkBytes) / (1 << 20) }},
+	} {
+		var medians []float64
+		for _, s := range stats {
+			medians = append(medians, measure.of(s))
+		}
+		b.ReportMetric(medians[0], measure.name+"-unsharded-"+measure.unit)
+		b.ReportMetric(slices.Max(medians[1:])/medians[0], measure.name+"-ratio")
+		b.ReportMetric((medians[1]+medians[2]+medians[3]+medians[4])/4/medians[0], measure.name+"-mean-ratio")
+	}
+}
+
+// BenchmarkScaleKeys has 10,000 parents and as many children in one namespace.
+func BenchmarkScaleKeys(b *testing.B) {
+	const families = 10_000
+	l := newLoadBench(b)
+	l.define("Part", "parts")
+	l.resources = fmt.Sprintf("[{apiGroups: [%s], resources: [loads], shardBy: Name}, {apiGroups: [%[1]s], resources: [parts], shardBy: Key, key: {label: parent}}]", l.group)
+	l.populate(0, families, []string{l.namespace}, "parent", true)
+	group, ctx := errgroup.WithContext(b.Context())
+	group.SetLimit(16)
+	for i := range families {
+		child := l.object(l.namespace, fmt.Sprint("parent-", i, "-config"), false)
+		child.SetKind("Part")
+		child.SetLabels(map[string]string{"parent": fmt.Sprint("parent-", i)})
+		group.Go(func() error { return l.Client.Create(ctx, child) })
+	}
+	require.NoError(b, group.Wait())
+	const both = "--resources=loads,parts"
+	l.reportCaches(b, append(l.deploy("unsharded", 1, "", both), l.deploy("sharded", 4, fourShards, both)...), 2*families)
+	l.remove("unsharded")
+	l.remove("sharded")
+	l.reportThroughput(b)
+}
+
 // BenchmarkScaleThroughput keeps the queue full for an operator with two workers and an outside call of 200 ms.
 func BenchmarkScaleThroughput(b *testing.B) {
 	l := newLoadBench(b)
 	l.populate(0, 200, l.Tenants(40), "busy", true)
+	l.reportThroughput(b)
+}
+
+func (l *loadBench) reportThroughput(b *testing.B) {
 	measure := func(name string, replicas int, layout string) (perSecond float64) {
 		pods := l.deploy(name, replicas, layout, "--workers=2", "--call=200ms")
 		defer l.remove(name)
@@ -129,6 +154,8 @@ func BenchmarkScaleThroughput(b *testing.B) {
 				}
 				return nil
 			})
+		}
+		for _, pod := range pods {
 			before = append(before, l.ask(pod, "/stats"))
 		}
 		time.Sleep(*scaleWindow)

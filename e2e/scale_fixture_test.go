@@ -3,9 +3,11 @@
 package e2e
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -29,16 +31,19 @@ const loadImage = "ctrlmesh.dev/loadoperator:dev"
 // loadBench runs e2e/loadoperator on a resource of its own.
 type loadBench struct {
 	*harness.Cluster
-	b                *testing.B
+	b                testing.TB
 	namespace, group string
 	// unlabelled, unless 0, has all objects but one in so many made with their slot label.
 	unlabelled int
+	// resources, unless empty, are those of the ShardingConfigs.
+	resources string
 }
 
 // loadStats is loadoperator's answer.
 type loadStats struct {
 	Started, Now            time.Time
 	Reconciles              int64
+	Latencies               []time.Duration
 	Objects                 int
 	SyncTime                time.Duration
 	HeapBytes, NetworkBytes int64
@@ -48,22 +53,13 @@ func newLoadBench(b *testing.B) *loadBench {
 	l := &loadBench{Cluster: harness.New(b), b: b}
 	l.namespace = l.Namespace("scale")
 	l.group = l.namespace + ".example.com"
+	l.define("Load", "loads")
 	l.Apply(l.namespace, fmt.Sprintf(`
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: loads.%[1]s}
-spec:
-  group: %[1]s
-  scope: Namespaced
-  names: {kind: Load, plural: loads}
-  versions:
-  - {name: v1, served: true, storage: true, subresources: {status: {}}, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
----
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: %[2]s}
 rules:
-- {apiGroups: [%[1]s], resources: [loads, loads/status], verbs: [list, watch, patch]}
+- {apiGroups: [%[1]s], resources: [loads, loads/status, parts], verbs: [get, list, watch, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -72,18 +68,35 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: %[2]s}
 subjects:
 - {kind: ServiceAccount, name: default, namespace: %[2]s}
 `, l.group, l.namespace))
+	return l
+}
+
+func (l *loadBench) define(kind, plural string) {
+	crd := plural + "." + l.group
+	l.Apply(l.namespace, fmt.Sprintf(`
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: %s}
+spec:
+  group: %s
+  scope: Namespaced
+  names: {kind: %s, plural: %s}
+  versions:
+  - {name: v1, served: true, storage: true, subresources: {status: {}}, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
+`, crd, l.group, kind, plural))
 	l.Await("the CRD", func() error {
-		return l.Client.Create(b.Context(), l.object(l.namespace, "probe", false), client.DryRunAll)
+		probe := l.object(l.namespace, "probe", false)
+		probe.SetKind(kind)
+		return l.Client.Create(l.b.Context(), probe, client.DryRunAll)
 	})
 	// The next benchmark must not run beside the deletion of these objects.
-	b.Cleanup(func() {
-		_, err := l.Kubectl("delete", "crd", "loads."+l.group, "--wait=false")
+	l.b.Cleanup(func() {
+		_, err := l.Kubectl("delete", "crd", crd, "--wait=false")
 		for ; err == nil; time.Sleep(time.Second) {
-			_, err = l.Kubectl("get", "crd", "loads."+l.group)
+			_, err = l.Kubectl("get", "crd", crd)
 		}
-		require.ErrorContains(b, err, "NotFound")
+		require.ErrorContains(l.b, err, "NotFound")
 	})
-	return l
 }
 
 // object is about 2 KiB with its managed fields, like a small workload.
@@ -130,14 +143,20 @@ func (l *loadBench) shard(name, layout string) {
 apiVersion: ctrlmesh.dev/v1alpha1
 kind: ShardingConfig
 metadata: {name: %[1]s}
-spec: {selector: {matchLabels: {app: %[1]s}}, leaderElection: {type: None}, resources: [{apiGroups: [%s], resources: [loads]}], %s}
-`, name, l.group, layout))
+spec: {selector: {matchLabels: {app: %[1]s}}, leaderElection: {type: None}, resources: %s, %s}
+`, name, cmp.Or(l.resources, "[{apiGroups: ["+l.group+"], resources: [loads]}]"), layout))
 }
+
+// meshedOnly is the layout of pods that are meshed and not sharded.
+const meshedOnly = "none"
 
 // deploy returns the operator's pods once they work. With no layout they are not meshed.
 func (l *loadBench) deploy(name string, replicas int, layout string, args ...string) []corev1.Pod {
 	annotations := "{}"
-	if layout != "" {
+	sharded := layout != "" && layout != meshedOnly
+	if layout == meshedOnly {
+		annotations = `{ctrlmesh.dev/inject: "true"}`
+	} else if sharded {
 		l.shard(name, layout)
 		annotations = `{ctrlmesh.dev/inject: "true", ctrlmesh.dev/sharding-config: ` + name + `}`
 	}
@@ -157,7 +176,7 @@ spec:
       containers:
       - {name: operator, image: %q, args: %s}
 `, name, replicas, annotations, loadImage, argList))
-	if layout != "" {
+	if sharded {
 		l.AwaitConfig(l.namespace, name, "the shards", func(config *v1alpha1.ShardingConfig) error {
 			return errors.Join(harness.HasCondition(config, v1alpha1.ConditionReady, metav1.ConditionTrue),
 				harness.HasCondition(config, v1alpha1.ConditionLabelled, metav1.ConditionTrue))
@@ -184,12 +203,37 @@ func (l *loadBench) remove(name string) {
 }
 
 func (l *loadBench) ask(pod corev1.Pod, path string) (stats loadStats) {
+	return l.askWith(pod, path, nil)
+}
+
+func (l *loadBench) askWith(pod corev1.Pod, path string, parameters map[string]string) (stats loadStats) {
 	l.Await(path+" of "+pod.Name, func() error {
-		body, err := l.Clientset.CoreV1().Pods(pod.Namespace).ProxyGet("http", pod.Name, "8080", path, nil).DoRaw(l.b.Context())
+		body, err := l.Clientset.CoreV1().Pods(pod.Namespace).ProxyGet("http", pod.Name, "8080", path, parameters).DoRaw(l.b.Context())
 		if err != nil {
 			return err
 		}
 		return json.Unmarshal(body, &stats)
 	})
 	return stats
+}
+
+// syncInTurn has one pod after another fill a fresh cache, several times over, and returns each pod's medians.
+func (l *loadBench) syncInTurn(pods []corev1.Pod) []loadStats {
+	samples := make([][]loadStats, len(pods))
+	for range *scaleRounds {
+		for i, pod := range pods {
+			samples[i] = append(samples[i], l.ask(pod, "/sync"))
+		}
+	}
+	medians := make([]loadStats, len(pods))
+	for i, rounds := range samples {
+		median := func(of func(loadStats) int64) int64 {
+			return of(slices.SortedFunc(slices.Values(rounds), func(a, b loadStats) int { return cmp.Compare(of(a), of(b)) })[len(rounds)/2])
+		}
+		medians[i] = loadStats{
+			Objects: rounds[0].Objects, SyncTime: time.Duration(median(func(s loadStats) int64 { return int64(s.SyncTime) })),
+			HeapBytes: median(func(s loadStats) int64 { return s.HeapBytes }), NetworkBytes: median(func(s loadStats) int64 { return s.NetworkBytes }),
+		}
+	}
+	return medians
 }

@@ -33,12 +33,23 @@ func TestReleasePushesWhatTheManifestNames(t *testing.T) {
 	repository, dist := server.Listener.Addr().String()+"/team", t.TempDir()
 
 	release := exec.Command("./release", repository, "v9.8.7", archs)
-	release.Env = append(os.Environ(), "DIST="+dist)
+	release.Env = append(os.Environ(), "DIST="+dist, "SYSTEMS="+runtime.GOOS)
 	out, err := release.CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	manifest, err := os.ReadFile(filepath.Join(dist, "install.yaml"))
 	require.NoError(t, err)
 	require.NotRegexp(t, `ctrlmesh\.dev/\w+:dev`, string(manifest))
+	run := func(program string, args ...string) string {
+		cmd := exec.Command(program, args...)
+		cmd.Dir = dist
+		out, err := cmd.CombinedOutput()
+		require.NoError(t, err, "%s", out)
+		return string(out)
+	}
+	require.Equal(t, 2+len(strings.Split(archs, ",")), strings.Count(run("sha256sum", "--check", "checksums.txt"), "\n"))
+	cli := filepath.Join(dist, "ctrlmesh-"+runtime.GOOS+"-"+runtime.GOARCH)
+	require.Contains(t, run(cli, "version", "--client"), "v9.8.7")
+	installers := []string{run(cli, "install", "--dry-run"), run("tar", "-xzOf", "ctrlmesh-9.8.7.tgz", "ctrlmesh/values.yaml")}
 
 	machines := map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}
 	for image, programs := range map[string][]string{
@@ -48,6 +59,9 @@ func TestReleasePushesWhatTheManifestNames(t *testing.T) {
 		named := regexp.MustCompile(regexp.QuoteMeta(repository+"/"+image) + `:v9\.8\.7@sha256:\w+`).Find(manifest)
 		ref, err := name.NewDigest(string(named))
 		require.NoError(t, err, "the manifest's reference to %s", image)
+		for _, installer := range installers {
+			require.Contains(t, installer, string(named))
+		}
 		for arch := range strings.SplitSeq(archs, ",") {
 			img, err := remote.Image(ref, remote.WithPlatform(v1.Platform{OS: "linux", Architecture: arch}))
 			require.NoError(t, err)

@@ -24,12 +24,28 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/backfill"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/enroll"
+	"ctrlmesh.dev/ctrlmesh/manager/internal/prometheus"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/sharding"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/traffic"
 )
 
 // New makes a manager with the reconcilers added, and starts nothing. It sets the scheme and the cache in options.
 func New(config *rest.Config, options manager.Options) (manager.Manager, error) {
+	return NewWithSettings(config, options, Settings{})
+}
+
+// Settings are the mesh's own options.
+type Settings struct {
+	// PrometheusURL is where the queries of rollout checks go.
+	PrometheusURL string
+}
+
+// NewWithSettings is New with Settings.
+func NewWithSettings(config *rest.Config, options manager.Options, settings Settings) (manager.Manager, error) {
+	queries, err := prometheus.New(settings.PrometheusURL)
+	if err != nil {
+		return nil, err
+	}
 	options.Scheme = runtime.NewScheme()
 	if err := (&runtime.SchemeBuilder{clientgoscheme.AddToScheme, v1alpha1.AddToScheme}).AddToScheme(options.Scheme); err != nil {
 		return nil, err
@@ -59,7 +75,7 @@ func New(config *rest.Config, options manager.Options) (manager.Manager, error) 
 	if err != nil {
 		return nil, fmt.Errorf("set up slot labels: %w", err)
 	}
-	if err := sharding.Setup(mgr, labeller, resources); err != nil {
+	if err := sharding.Setup(mgr, labeller, resources, queries); err != nil {
 		return nil, fmt.Errorf("set up sharding: %w", err)
 	}
 	if err := traffic.Setup(mgr); err != nil {

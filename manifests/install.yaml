@@ -14,6 +14,248 @@ metadata:
     controller-gen.kubebuilder.io/version: v0.22.0
   labels:
     app.kubernetes.io/name: ctrlmesh
+  name: cachefilters.ctrlmesh.dev
+spec:
+  group: ctrlmesh.dev
+  names:
+    categories:
+    - ctrlmesh
+    kind: CacheFilter
+    listKind: CacheFilterList
+    plural: cachefilters
+    singular: cachefilter
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - description: Pods that have it, of all selected
+      jsonPath: .status.enforcing
+      name: Pods
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          CacheFilter keeps what an operator never uses out of its lists and watches. A pod has the filters that selected it
+          when it was created.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: CacheFilterSpec says which pods are filtered, and how.
+            properties:
+              rules:
+                description: Every rule that names a resource applies to it.
+                items:
+                  description: CacheFilterRule filters some resources.
+                  properties:
+                    apiGroups:
+                      description: APIGroups are group names without a version; ""
+                        is the core group. * stands for all, in a rule without a selector.
+                      items:
+                        maxLength: 253
+                        type: string
+                      maxItems: 8
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: set
+                    fieldSelector:
+                      description: FieldSelector says which objects the operator still
+                        sees, as in kubectl's --field-selector.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    labelSelector:
+                      description: LabelSelector says the same by labels, as in kubectl's
+                        --selector.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    resources:
+                      description: Resources are plural names. * stands for all, in
+                        a rule without a selector.
+                      items:
+                        maxLength: 63
+                        type: string
+                      maxItems: 32
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: set
+                    stripManagedFields:
+                      description: StripManagedFields takes metadata.managedFields
+                        out of each object.
+                      type: boolean
+                  required:
+                  - apiGroups
+                  - resources
+                  type: object
+                  x-kubernetes-validations:
+                  - message: needs one of fieldSelector, labelSelector and stripManagedFields
+                    rule: has(self.fieldSelector) || has(self.labelSelector) || (has(self.stripManagedFields)
+                      && self.stripManagedFields)
+                maxItems: 32
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: atomic
+              selector:
+                description: Selector picks meshed pods in this namespace. An empty
+                  one picks them all.
+                properties:
+                  matchExpressions:
+                    description: matchExpressions is a list of label selector requirements.
+                      The requirements are ANDed.
+                    items:
+                      description: |-
+                        A label selector requirement is a selector that contains values, a key, and an operator that
+                        relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies
+                            to.
+                          type: string
+                        operator:
+                          description: |-
+                            operator represents a key's relationship to a set of values.
+                            Valid operators are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: |-
+                            values is an array of string values. If the operator is In or NotIn,
+                            the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                            the values array must be empty. This array is replaced during a strategic
+                            merge patch.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: |-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                      map is equivalent to an element of matchExpressions, whose key field is "key", the
+                      operator is "In", and the values array contains only "value". The requirements are ANDed.
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+            required:
+            - rules
+            - selector
+            type: object
+          status:
+            description: CacheFilterStatus is what the manager last saw.
+            properties:
+              conditions:
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              enforcing:
+                description: Enforcing counts the selected pods that have the current
+                  rules, as in "2/3".
+                type: string
+              observedGeneration:
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.22.0
+  labels:
+    app.kubernetes.io/name: ctrlmesh
   name: circuitbreakers.ctrlmesh.dev
 spec:
   group: ctrlmesh.dev
@@ -168,6 +410,55 @@ spec:
                                 maxItems: 256
                                 type: array
                                 x-kubernetes-list-type: atomic
+                              objectSelector:
+                                description: |-
+                                  ObjectSelector is matched against the labels of the stored object, or for a create those in the body. It matches
+                                  no list or watch.
+                                properties:
+                                  matchExpressions:
+                                    description: matchExpressions is a list of label
+                                      selector requirements. The requirements are
+                                      ANDed.
+                                    items:
+                                      description: |-
+                                        A label selector requirement is a selector that contains values, a key, and an operator that
+                                        relates the key and values.
+                                      properties:
+                                        key:
+                                          description: key is the label key that the
+                                            selector applies to.
+                                          type: string
+                                        operator:
+                                          description: |-
+                                            operator represents a key's relationship to a set of values.
+                                            Valid operators are In, NotIn, Exists and DoesNotExist.
+                                          type: string
+                                        values:
+                                          description: |-
+                                            values is an array of string values. If the operator is In or NotIn,
+                                            the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                            the values array must be empty. This array is replaced during a strategic
+                                            merge patch.
+                                          items:
+                                            type: string
+                                          type: array
+                                          x-kubernetes-list-type: atomic
+                                      required:
+                                      - key
+                                      - operator
+                                      type: object
+                                    type: array
+                                    x-kubernetes-list-type: atomic
+                                  matchLabels:
+                                    additionalProperties:
+                                      type: string
+                                    description: |-
+                                      matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                                      map is equivalent to an element of matchExpressions, whose key field is "key", the
+                                      operator is "In", and the values array contains only "value". The requirements are ANDed.
+                                    type: object
+                                type: object
+                                x-kubernetes-map-type: atomic
                               resources:
                                 description: 'Resources are plural names as in RBAC:
                                   pods, pods/eviction, pods/*, */scale or *.'
@@ -434,6 +725,39 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
+              spent:
+                description: Spent lists the last 50 requests that a Trip rule let
+                  through, oldest first. A reset does not clear it.
+                items:
+                  description: SpentRequest is a request that spent a Trip rule's
+                    budget.
+                  properties:
+                    name:
+                      type: string
+                    namespace:
+                      type: string
+                    pod:
+                      type: string
+                    resource:
+                      description: Resource is written as deployments.apps. For an
+                        outbound call it is the host.
+                      type: string
+                    rule:
+                      type: string
+                    time:
+                      format: date-time
+                      type: string
+                    verb:
+                      type: string
+                  required:
+                  - pod
+                  - resource
+                  - rule
+                  - time
+                  - verb
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               state:
                 description: State is Open or WouldOpen if any rule is, and otherwise
                   Closed.
@@ -627,6 +951,55 @@ spec:
                                 maxItems: 256
                                 type: array
                                 x-kubernetes-list-type: atomic
+                              objectSelector:
+                                description: |-
+                                  ObjectSelector is matched against the labels of the stored object, or for a create those in the body. It matches
+                                  no list or watch.
+                                properties:
+                                  matchExpressions:
+                                    description: matchExpressions is a list of label
+                                      selector requirements. The requirements are
+                                      ANDed.
+                                    items:
+                                      description: |-
+                                        A label selector requirement is a selector that contains values, a key, and an operator that
+                                        relates the key and values.
+                                      properties:
+                                        key:
+                                          description: key is the label key that the
+                                            selector applies to.
+                                          type: string
+                                        operator:
+                                          description: |-
+                                            operator represents a key's relationship to a set of values.
+                                            Valid operators are In, NotIn, Exists and DoesNotExist.
+                                          type: string
+                                        values:
+                                          description: |-
+                                            values is an array of string values. If the operator is In or NotIn,
+                                            the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                            the values array must be empty. This array is replaced during a strategic
+                                            merge patch.
+                                          items:
+                                            type: string
+                                          type: array
+                                          x-kubernetes-list-type: atomic
+                                      required:
+                                      - key
+                                      - operator
+                                      type: object
+                                    type: array
+                                    x-kubernetes-list-type: atomic
+                                  matchLabels:
+                                    additionalProperties:
+                                      type: string
+                                    description: |-
+                                      matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                                      map is equivalent to an element of matchExpressions, whose key field is "key", the
+                                      operator is "In", and the values array contains only "value". The requirements are ANDed.
+                                    type: object
+                                type: object
+                                x-kubernetes-map-type: atomic
                               resources:
                                 description: 'Resources are plural names as in RBAC:
                                   pods, pods/eviction, pods/*, */scale or *.'
@@ -1262,6 +1635,98 @@ spec:
                 description: Rollout makes a changed pod template reach only the listed
                   shards, one at a time.
                 properties:
+                  checks:
+                    description: Checks are what a shard's new leader must meet until
+                      its soak is over.
+                    properties:
+                      lag:
+                        description: LagCheck bounds the time from a new object or
+                          generation to the leader's next write to that object.
+                        properties:
+                          apiGroups:
+                            items:
+                              maxLength: 253
+                              type: string
+                            maxItems: 8
+                            minItems: 1
+                            type: array
+                            x-kubernetes-list-type: set
+                          condition:
+                            description: |-
+                              Condition, such as Ready, must also be True by then. It is for custom resources whose operator writes a status
+                              before it has done the work.
+                            maxLength: 316
+                            pattern: ^[A-Za-z0-9][-A-Za-z0-9_./]*$
+                            type: string
+                          max:
+                            maxLength: 32
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a duration above zero and up to 10m,
+                                such as 30s
+                              rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h)){1,4}$')
+                                && duration(self) > duration('0s') && duration(self)
+                                <= duration('10m')
+                          resources:
+                            description: Resources must be among spec.resources.
+                            items:
+                              maxLength: 63
+                              type: string
+                            maxItems: 32
+                            minItems: 1
+                            type: array
+                            x-kubernetes-list-type: set
+                        required:
+                        - apiGroups
+                        - max
+                        - resources
+                        type: object
+                      maxFailedPercent:
+                        description: |-
+                          MaxFailedPercent is the share of a new pod's writes that may fail, once 5 have. Conflicts, NotFound and
+                          AlreadyExists are not failures.
+                        format: int32
+                        maximum: 100
+                        minimum: 0
+                        type: integer
+                      prometheus:
+                        description: Prometheus needs the manager's flag --prometheus-url.
+                        items:
+                          description: PrometheusCheck bounds the result of a query.
+                          properties:
+                            max:
+                              description: Max is a number in quotes, such as "0.1".
+                              maxLength: 32
+                              pattern: ^-?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$
+                              type: string
+                            name:
+                              maxLength: 63
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                            query:
+                              description: |-
+                                Query is PromQL, in which $pods stands for a regular expression that matches the shard's new pods. Of several
+                                series, the highest counts.
+                              maxLength: 4096
+                              minLength: 1
+                              type: string
+                          required:
+                          - max
+                          - name
+                          - query
+                          type: object
+                        maxItems: 8
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
+                    type: object
+                  onFailure:
+                    description: OnFailure defaults to Halt.
+                    enum:
+                    - Halt
+                    - Undo
+                    type: string
                   paused:
                     description: Paused holds the rollout where it is. Pausing and
                       resuming retries a halted rollout.
@@ -1287,6 +1752,16 @@ spec:
                 required:
                 - shards
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .soak
+                  message: is required with checks, which need time to see the new
+                    revision at work
+                  rule: '!has(self.checks) || has(self.soak)'
+                - fieldPath: .soak
+                  message: must be longer than checks.lag.max, or that could never
+                    be exceeded
+                  rule: '!has(self.checks) || !has(self.checks.lag) || !has(self.soak)
+                    || duration(self.soak) > duration(self.checks.lag.max)'
               root:
                 description: Root spreads everything that no dedicated shard takes.
                 properties:
@@ -1581,6 +2056,40 @@ spec:
                 description: RolloutStatus describes the rollout. With several workloads,
                   it describes the one that most needs attention.
                 properties:
+                  failure:
+                    description: Failure is that of the newest revision, or of the
+                      one that was undone last.
+                    properties:
+                      cause:
+                        description: FailureCause is the way in which a revision failed.
+                        type: string
+                      limit:
+                        type: string
+                      message:
+                        type: string
+                      pod:
+                        type: string
+                      revision:
+                        type: string
+                      shard:
+                        type: string
+                      subject:
+                        description: Subject is the resource, query or breaker's rule
+                          that the failure is about.
+                        type: string
+                      undone:
+                        description: 'Undone means that the workload has left the
+                          revision under onFailure: Undo.'
+                        type: boolean
+                      value:
+                        description: Value is the figure that exceeded Limit.
+                        type: string
+                    required:
+                    - cause
+                    - message
+                    - revision
+                    - shard
+                    type: object
                   message:
                     type: string
                   phase:
@@ -1838,6 +2347,7 @@ rules:
   - shardingconfigs
   - circuitbreakers
   - faultinjections
+  - cachefilters
   verbs:
   - get
   - list
@@ -1853,10 +2363,19 @@ rules:
   - circuitbreakers/finalizers
   - faultinjections/status
   - faultinjections/finalizers
+  - cachefilters/status
   verbs:
   - get
   - update
   - patch
+- apiGroups:
+  - '*'
+  resourceNames:
+  - ctrlmesh-selector-probe
+  resources:
+  - '*'
+  verbs:
+  - list
 - apiGroups:
   - authorization.k8s.io
   resources:
@@ -2276,6 +2795,30 @@ webhooks:
     - UPDATE
     resources:
     - faultinjections
+  sideEffects: None
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: ctrlmesh-webhook
+      namespace: ctrlmesh-system
+      path: /validate-cachefilter
+  failurePolicy: Fail
+  matchConditions:
+  - expression: oldObject == null || object.spec != oldObject.spec
+    name: spec-changed
+  name: cachefilters.ctrlmesh.dev
+  rules:
+  - apiGroups:
+    - ctrlmesh.dev
+    apiVersions:
+    - v1alpha1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - cachefilters
   sideEffects: None
   timeoutSeconds: 10
 - admissionReviewVersions:

@@ -5,6 +5,7 @@ labels:
     app.kubernetes.io/name: ctrlmesh
 resources:
 - namespace.yaml
+- crds/ctrlmesh.dev_cachefilters.yaml
 - crds/ctrlmesh.dev_circuitbreakers.yaml
 - crds/ctrlmesh.dev_faultinjections.yaml
 - crds/ctrlmesh.dev_shardingconfigs.yaml

@@ -115,6 +115,19 @@ webhooks:
   # Finalizers and annotations can change while the webhook is down.
   - name: spec-changed
     expression: oldObject == null || object.spec != oldObject.spec
+- name: cachefilters.ctrlmesh.dev
+  admissionReviewVersions: [v1]
+  clientConfig:
+    service: {name: ctrlmesh-webhook, namespace: ctrlmesh-system, path: /validate-cachefilter}
+  failurePolicy: Fail
+  sideEffects: None
+  timeoutSeconds: 10
+  rules:
+  - {apiGroups: [ctrlmesh.dev], apiVersions: [v1alpha1], resources: [cachefilters], operations: [CREATE, UPDATE]}
+  matchConditions:
+  # Finalizers and annotations can change while the webhook is down.
+  - name: spec-changed
+    expression: oldObject == null || object.spec != oldObject.spec
 # Only warns, so that a mistake shows where it is typed.
 - name: workloads.ctrlmesh.dev
   admissionReviewVersions: [v1]

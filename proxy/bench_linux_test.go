@@ -283,3 +283,37 @@ func BenchmarkSoak(b *testing.B) {
 	b.ReportMetric(float64(sent), "events")
 	b.ReportMetric(float64(slowest.Milliseconds()), "slowest-fan-out-ms")
 }
+
+func BenchmarkSharedRules(b *testing.B) {
+	counts := []int{1, 20, 256}
+	var pods []*pod
+	for _, n := range counts {
+		m := newMesh(b)
+		pods = append(pods, m.startPod(ledger.Pod{}))
+		m.guard(sharedRules(n), pods[len(pods)-1])
+	}
+	const n = 101
+	times := interleave(b, n, len(pods), func(side int) error {
+		_, err := pods[side].client.CoreV1().Secrets(pods[side].ns).Create(b.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{GenerateName: "s-"}}, metav1.CreateOptions{})
+		return err
+	})
+	b.ReportMetric(float64(times[0][n/2].Microseconds())/1000, "one-rule-ms")
+	for side := 1; side < len(counts); side++ {
+		b.ReportMetric(float64(times[side][n/2])/float64(times[0][n/2]), fmt.Sprint(counts[side], "-ratio"))
+	}
+}
+
+// The sidecar has seen the object in a list, as it has for any operator with a cache.
+func BenchmarkKeyedPatch(b *testing.B) {
+	m := newMesh(b)
+	require.NoError(b, m.addConfigMap("child", settings(0, 1000)))
+	keyed := ownership.Resource{Resource: "configmaps", ByName: true, Key: ownership.KeySource{Label: "app"}}
+	sidecar := m.newPod(m.granted(layoutOf(4, noLock, keyed), fmt.Sprint(ownership.Slot("bench")%4))).launchSidecar()
+	_, err := m.download(sidecar.client, protobuf)
+	require.NoError(b, err)
+	clients := []kubernetes.Interface{kubernetes.NewForConfigOrDie(m.direct()), sidecar.client}
+	run := func(side int) error { return m.touch(clients[side], "child") }
+	interleave(b, 100, len(clients), run)
+	times := interleave(b, *rounds, len(clients), run)
+	reportRatio(b, 50, times[0], times[1])
+}

@@ -11,6 +11,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/certs"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/preview"
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
 // Options describe the pod that a proxy runs in.
@@ -28,6 +29,8 @@ type Options struct {
 	// EgressAddr is "" if the pod has no egress.
 	EgressAddr string
 
+	// Filters are the pod's CacheFilters.
+	Filters rules.Filters
 	// Preview makes the pod a copy that changes nothing.
 	Preview *preview.Spec
 

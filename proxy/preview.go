@@ -7,6 +7,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/cachefilter"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/fence"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/front"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
@@ -23,7 +24,8 @@ func (p *Proxy) previewChain() http.RoundTripper {
 		p.copy.Pace,
 		p.copy.Locks,
 		(&fence.Fence{State: p.state, Keys: &p.keys, Load: &p.load, Refused: p.copy.NoteRefusal}).Stage,
-		(&view.Filter{State: p.state, Keys: &p.keys, Load: &p.load, Namespaces: noNamespaces, Filtered: p.metrics.Filtered}).Stage,
+		(&view.Filter{State: p.state, Keys: &p.keys, Load: &p.load, Health: p.health, Namespaces: noNamespaces, Filtered: p.metrics.Filtered}).Stage,
+		(&cachefilter.Filter{Filters: p.opts.Preview.Filters, Selected: p.metrics.Selected, Stripped: p.metrics.Stripped}).Stage,
 		p.copy.Guard,
 	)
 }

@@ -19,12 +19,15 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/state"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/cachefilter"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/control"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/dryrun"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/egress"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/fence"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/front"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/health"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/keys"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/labelled"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/load"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/lock"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/metrics"
@@ -49,6 +52,7 @@ type Proxy struct {
 	namespaces *control.NamespaceSource
 	keys       keys.Store
 	load       load.Meter
+	health     *health.Monitor
 	leaf       *tls.Certificate
 	// copy is nil except in a preview.
 	copy *dryrun.Copy
@@ -78,6 +82,7 @@ func assemble(opts Options) (*Proxy, error) {
 	p := &Proxy{opts: opts, registry: prometheus.NewRegistry(), state: state.New(time.Now)}
 	p.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	p.metrics = metrics.New(p.registry, metrics.Source{Shard: p.state.Shard, Leading: p.state.Leading})
+	p.health = &health.Monitor{Leading: p.state.Leading, Answered: p.metrics.Lag, Changed: p.state.Notify}
 	p.upstream = upstream.New(upstream.Options{Address: opts.Pod.APIServer, Dial: opts.Pod.DialAPIServer, Roots: opts.Trust.ClusterRoots})
 	p.lock = &lock.Mapper{State: p.state, Namespace: opts.Pod.PodNamespace}
 
@@ -100,9 +105,15 @@ func assemble(opts Options) (*Proxy, error) {
 	p.control = control.New(control.Options{
 		Namespace: opts.Pod.PodNamespace, PodUID: opts.Pod.PodUID, Version: opts.Version,
 		Client: client, State: p.state, Metrics: p.metrics, Log: opts.Log,
-		Apply: p.traffic.Apply, Report: func(ack *ledger.Ack) {
+		Apply: func(stored *ledger.Ledger) error {
+			if entry := stored.Pods[opts.Pod.PodUID]; entry != nil {
+				p.health.Check(entry.Check, entry.CheckCondition)
+			}
+			return p.traffic.Apply(stored)
+		},
+		Report: func(ack *ledger.Ack) {
 			p.traffic.Report(ack)
-			ack.Load = p.load.Report(time.Now())
+			ack.Load, ack.Health = p.load.Report(time.Now()), p.health.Report()
 		},
 		Release: func(ctx context.Context) error { return p.lock.Release(ctx, client) },
 	})
@@ -119,11 +130,15 @@ func (p *Proxy) chain() http.RoundTripper {
 		front.AnswerFailures(p.opts.Log),
 		p.checkCredentials,
 		p.lock.Mark,
+		p.health.Stage,
+		labelled.Offer,
 		p.traffic.faults.Stage,
 		p.traffic.limits.Stage,
+		labelled.Hold,
 		egress.WatchForLeaks(p.opts.EgressAddr, p.state.NoteEgressLeak),
 		(&fence.Fence{State: p.state, Keys: &p.keys, Load: &p.load, Refused: func(info *request.Info, _ string) { p.metrics.Fenced(info) }}).Stage,
-		(&view.Filter{State: p.state, Keys: &p.keys, Load: &p.load, Namespaces: p.namespaces.Get, Filtered: p.metrics.Filtered}).Stage,
+		(&view.Filter{State: p.state, Keys: &p.keys, Load: &p.load, Health: p.health, Namespaces: p.namespaces.Get, Filtered: p.metrics.Filtered}).Stage,
+		(&cachefilter.Filter{Filters: p.opts.Filters, Selected: p.metrics.Selected, Stripped: p.metrics.Stripped}).Stage,
 		p.lock.Stage,
 	)
 }
@@ -132,6 +147,7 @@ func (p *Proxy) chain() http.RoundTripper {
 // way have ended, the shard's lock is released and the manager has been told.
 func (p *Proxy) Run(ctx context.Context) error {
 	defer p.upstream.Close()
+	defer p.health.Check(0, "")
 	// Everything else outlives the control loop, whose last steps wait for requests to end.
 	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopServing()

@@ -147,6 +147,9 @@ func readable[T rules.Breaker | rules.Injection](
 ) (usable []T, err error) {
 	for _, entry := range offered {
 		s, problem := source(&entry), check(&entry)
+		if own := (ledger.Ack{Features: ledger.Features()}); !own.HasAll(s.Needs) {
+			problem = fmt.Errorf("it needs a sidecar that knows %v", s.Needs)
+		}
 		if problem == nil {
 			usable, acks[s.UID] = append(usable, entry), rules.SourceAck{Version: s.Version()}
 			continue
@@ -209,6 +212,10 @@ func (t *traffic) Report(ack *ledger.Ack) {
 		if s.OpenedHere && len(report.Tripped) < maxTripped {
 			report.Tripped = append(report.Tripped, s.Breaker.Name+"/"+s.Rule.Name)
 		}
+	}
+	for uid, source := range report.Sources {
+		source.Spent = t.limits.Spent(uid)
+		report.Sources[uid] = source
 	}
 	for _, s := range t.faults.Statuses() {
 		count(s.Injection.UID, s.Fault.Name, s.Counts)

@@ -22,6 +22,10 @@ func testValidatesConfigs(t *testing.T) {
 		return `, resources: [{apiGroups: [batch], resources: [jobs], shardBy: ` + jobsBy + `}, {apiGroups: [""], resources: [pods], shardBy: Key, key: ` + key + `}]`
 	}
 	for _, tt := range []struct{ fields, wantErr, wantWarning string }{
+		{fields: `, rollout: {shards: ["*"], soak: 1m, onFailure: Undo, checks: {lag: {apiGroups: [""], resources: [secrets], max: 30s}}}`},
+		{fields: `, rollout: {shards: ["*"], soak: 1m, checks: {lag: {apiGroups: [""], resources: [pods], max: 30s}}}`, wantErr: "only for what spec.resources lists"},
+		{fields: `, rollout: {shards: ["*"], soak: 30s, checks: {lag: {apiGroups: [""], resources: [secrets], max: 30s}}}`, wantErr: "could never be exceeded"},
+		{fields: `, rollout: {shards: ["*"], checks: {maxFailedPercent: 5}}`, wantErr: "is required with checks"},
 		{fields: keyed("Name", "{owner: Job}")},
 		{fields: keyed("Name", "{label: batch.kubernetes.io/job-name, missing: Shared}")},
 		{fields: keyed("Namespace", "{owner: Job}"), wantErr: "is not a kind that this config shards by Name"},
@@ -150,4 +154,6 @@ func testChecksAuthor(t *testing.T) {
 	grant("patch", "", "secrets")
 	grant("update", "coordination.k8s.io", "leases")
 	require.EventuallyWithT(t, func(c *assert.CollectT) { require.NoError(c, author.Update(t.Context(), config)) }, patience, tick)
+	config.Object["spec"].(map[string]any)["rollout"] = map[string]any{"shards": []any{}, "onFailure": "Undo"}
+	require.ErrorContains(t, author.Update(t.Context(), config), "may not patch deployments.apps in "+admin.namespace)
 }

@@ -53,6 +53,7 @@ func Setup(mgr manager.Manager, options Options) error {
 		"/validate-shardingconfig": &validate.ShardingConfigs{Reader: reader, Writer: mgr.GetClient(), Discovery: clientset.Discovery()},
 		"/validate-circuitbreaker": &validate.Traffic{Reader: reader, Discovery: clientset.Discovery()},
 		"/validate-faultinjection": &validate.Traffic{Reader: reader, Discovery: clientset.Discovery()},
+		"/validate-cachefilter":    &validate.CacheFilters{Reader: reader, Discovery: clientset.Discovery()},
 	} {
 		server.Register(path, &admission.Webhook{Handler: handler})
 	}

@@ -65,6 +65,8 @@ func TestAdmission(t *testing.T) {
 	t.Run("refuses configs that are too large", testRefusesLargeConfigs)
 	t.Run("checks a config's author", testChecksAuthor)
 	t.Run("validates breakers and faults", testValidatesTraffic)
+	t.Run("validates CacheFilters", testValidatesFilters)
+	t.Run("admits every recipe", testAdmitsRecipes)
 	t.Run("refuses rules that are too large", testRefusesLargeRules)
 
 	u := newUser(t)

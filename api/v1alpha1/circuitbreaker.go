@@ -163,6 +163,24 @@ type CircuitBreakerStatus struct {
 	// +optional
 	// +listType=atomic
 	Rules []BreakerRuleStatus `json:"rules,omitempty"`
+	// Spent lists the last 50 requests that a Trip rule let through, oldest first. A reset does not clear it.
+	// +optional
+	// +listType=atomic
+	Spent []SpentRequest `json:"spent,omitempty"`
+}
+
+// SpentRequest is a request that spent a Trip rule's budget.
+type SpentRequest struct {
+	Time metav1.MicroTime `json:"time"`
+	Rule string           `json:"rule"`
+	Pod  string           `json:"pod"`
+	Verb string           `json:"verb"`
+	// Resource is written as deployments.apps. For an outbound call it is the host.
+	Resource string `json:"resource"`
+	// +optional
+	Namespace string `json:"namespace,omitempty"`
+	// +optional
+	Name string `json:"name,omitempty"`
 }
 
 // BreakerRuleStatus describes one rule. Its counts are sums over the pods that run now, up to 10 seconds old. In Audit

@@ -1,5 +1,7 @@
 package v1alpha1
 
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 // Match selects requests: those that fit any of its entries. With no entry at all it selects every request for an
 // API resource.
 type Match struct {
@@ -49,6 +51,10 @@ type ResourceMatch struct {
 	// +kubebuilder:validation:items:MaxLength=253
 	// +listType=atomic
 	Names []string `json:"names,omitempty"`
+	// ObjectSelector is matched against the labels of the stored object, or for a create those in the body. It matches
+	// no list or watch.
+	// +optional
+	ObjectSelector *metav1.LabelSelector `json:"objectSelector,omitempty"`
 }
 
 // HTTPMatch selects outbound calls.

@@ -315,22 +315,3 @@ const (
 	LabelsManaged LabelPolicy = "Managed"
 	LabelsNone    LabelPolicy = "None"
 )
-
-// Rollout paces a change of the pod template.
-type Rollout struct {
-	// Shards get the new revision, in this order. "*" stands for all that are not named before it, the canary first.
-	// An empty list holds every shard.
-	// +kubebuilder:validation:MaxItems=65
-	// +kubebuilder:validation:items:MaxLength=63
-	// +listType=atomic
-	Shards []string `json:"shards"`
-	// Soak is how long a shard must run well on the new revision before the next one starts.
-	// +optional
-	// +kubebuilder:validation:Type=string
-	// +kubebuilder:validation:MaxLength=32
-	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h)){1,4}$')",message="must be a duration such as 30s or 2m"
-	Soak *metav1.Duration `json:"soak,omitempty"`
-	// Paused holds the rollout where it is. Pausing and resuming retries a halted rollout.
-	// +optional
-	Paused bool `json:"paused,omitempty"`
-}

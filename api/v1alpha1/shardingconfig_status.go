@@ -131,4 +131,7 @@ type RolloutStatus struct {
 	Revision string `json:"revision,omitempty"`
 	// +optional
 	Message string `json:"message,omitempty"`
+	// Failure is that of the newest revision, or of the one that was undone last.
+	// +optional
+	Failure *RolloutFailure `json:"failure,omitempty"`
 }

@@ -24,6 +24,12 @@ func (s *FaultInjectionStatus) UnmarshalJSON(data []byte) error {
 	return decodeOrClear(data, (*plain)(s))
 }
 
+// UnmarshalJSON reads a status, or leaves it empty.
+func (s *CacheFilterStatus) UnmarshalJSON(data []byte) error {
+	type plain CacheFilterStatus
+	return decodeOrClear(data, (*plain)(s))
+}
+
 func decodeOrClear[T any](data []byte, status *T) error {
 	if json.Unmarshal(data, status) != nil {
 		*status = *new(T)

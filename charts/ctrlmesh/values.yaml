@@ -24,6 +24,9 @@ backfill:
   rules:
   - {apiGroups: ["*"], resources: ["*"]}
 
+# Where the manager asks for the Prometheus checks of rollouts, such as http://prometheus.monitoring:9090.
+prometheusURL: ""
+
 certManager:
   # Has cert-manager issue and renew the webhook's certificate, in place of the manager.
   enabled: false

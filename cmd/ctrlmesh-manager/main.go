@@ -30,6 +30,8 @@ func run() error {
 	flag.StringVar(&admission.Namespace, "namespace", "ctrlmesh-system", "the namespace that the mesh is installed in")
 	flag.StringVar(&admission.ProxyImage, "proxy-image", "", "the image to inject (required)")
 	flag.BoolVar(&admission.ExternalCertificates, "external-certificates", false, "leave the webhook's certificate to another tool, such as cert-manager")
+	var settings manager.Settings
+	flag.StringVar(&settings.PrometheusURL, "prometheus-url", "", "the Prometheus that answers the checks of rollouts")
 	var logging zap.Options
 	logging.BindFlags(flag.CommandLine)
 	flag.Parse()
@@ -41,10 +43,10 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	mgr, err := manager.New(config, ctrl.Options{
+	mgr, err := manager.NewWithSettings(config, ctrl.Options{
 		LeaderElection: true, LeaderElectionID: ledger.ManagerLockName, LeaderElectionNamespace: admission.Namespace, LeaderElectionReleaseOnCancel: true,
 		WebhookServer: admission.Server, HealthProbeBindAddress: ":8081", Metrics: metricsserver.Options{BindAddress: ":8080"},
-	})
+	}, settings)
 	if err != nil {
 		return err
 	}

@@ -24,6 +24,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/initcontainer"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/preview"
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/internal/version"
 	"ctrlmesh.dev/ctrlmesh/proxy"
 )
@@ -81,6 +82,9 @@ func run(ctx context.Context, args []string, copySpec *preview.Spec) error {
 	}
 	opts, err := proxy.PodOptions(pod, *root)
 	if err != nil {
+		return err
+	}
+	if opts.Filters, err = rules.DecodeFilters(os.Getenv(rules.FiltersEnv)); err != nil {
 		return err
 	}
 	tuneRuntime()

@@ -2,7 +2,7 @@
 //
 // Each reconcile waits on a pretended outside call and then writes the object's status. An object with spec.busy is
 // queued again at once, for ever. Over HTTP, /stats tells how much it has done, /sync fills a fresh cache and tells
-// what that cost, and /watch keeps one cache for good and tells what the pod has received so far.
+// what that cost, /watch keeps one cache for good and tells what the pod has received so far, and /request times small calls.
 package main
 
 import (
@@ -15,6 +15,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -34,7 +35,9 @@ import (
 )
 
 type operator struct {
-	objects    dynamic.NamespaceableResourceInterface
+	// resources are cached. The first is reconciled.
+	resources  []dynamic.NamespaceableResourceInterface
+	namespace  string
 	call       time.Duration
 	started    time.Time
 	reconciles atomic.Int64
@@ -44,6 +47,8 @@ type operator struct {
 type stats struct {
 	Started, Now time.Time
 	Reconciles   int64
+
+	Latencies []time.Duration
 
 	Objects                 int
 	SyncTime                time.Duration
@@ -58,7 +63,9 @@ func main() {
 
 func run() error {
 	o := &operator{started: time.Now()}
-	group := flag.String("group", "", "the API group of the resource loads")
+	group := flag.String("group", "", "the API group of the resources")
+	resources := flag.String("resources", "loads", "what /sync caches, with commas between; the first is reconciled")
+	flag.StringVar(&o.namespace, "namespace", "", "the only one to look in")
 	workers := flag.Int("workers", 0, "reconciles at a time; with 0 it watches nothing")
 	flag.DurationVar(&o.call, "call", 100*time.Millisecond, "how long the outside call takes")
 	flag.Parse()
@@ -72,24 +79,36 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	o.objects = client.Resource(schema.GroupVersionResource{Group: *group, Version: "v1", Resource: "loads"})
+	for name := range strings.SplitSeq(*resources, ",") {
+		o.resources = append(o.resources, client.Resource(schema.GroupVersionResource{Group: *group, Version: "v1", Resource: name}))
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	if *workers > 0 {
 		o.start(ctx, *workers)
 	}
 
-	serve("/stats", func(context.Context) (stats, error) {
+	serve("/stats", func(*http.Request) (stats, error) {
 		return stats{Started: o.started, Now: time.Now(), Reconciles: o.reconciles.Load()}, nil
 	})
-	serve("/sync", o.measureSync)
+	serve("/sync", func(r *http.Request) (sum stats, err error) {
+		for _, resource := range o.resources {
+			s, err := o.measureSync(r.Context(), resource)
+			if err != nil {
+				return sum, err
+			}
+			sum = stats{Objects: sum.Objects + s.Objects, SyncTime: sum.SyncTime + s.SyncTime, HeapBytes: sum.HeapBytes + s.HeapBytes, NetworkBytes: sum.NetworkBytes + s.NetworkBytes}
+		}
+		return sum, nil
+	})
+	serve("/request", o.timeRequests)
 	lasting := sync.OnceValue(func() cache.Store {
-		store, informer := o.informer(cache.ResourceEventHandlerFuncs{})
+		store, informer := o.informer(o.resources[0], cache.ResourceEventHandlerFuncs{})
 		go informer.RunWithContext(ctx)
 		cache.WaitForCacheSync(ctx.Done(), informer.HasSynced)
 		return store
 	})
-	serve("/watch", func(context.Context) (s stats, err error) {
+	serve("/watch", func(*http.Request) (s stats, err error) {
 		s.Objects = len(lasting().ListKeys())
 		s.NetworkBytes, err = received()
 		return s, err
@@ -104,9 +123,9 @@ func run() error {
 	}
 }
 
-func serve(path string, measure func(context.Context) (stats, error)) {
+func serve(path string, measure func(*http.Request) (stats, error)) {
 	http.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
-		s, err := measure(r.Context())
+		s, err := measure(r)
 		if err == nil {
 			err = json.NewEncoder(w).Encode(s)
 		}
@@ -116,16 +135,16 @@ func serve(path string, measure func(context.Context) (stats, error)) {
 	})
 }
 
-func (o *operator) informer(handler cache.ResourceEventHandler) (cache.Store, cache.Controller) {
+func (o *operator) informer(resource dynamic.NamespaceableResourceInterface, handler cache.ResourceEventHandler) (cache.Store, cache.Controller) {
 	return cache.NewInformerWithOptions(cache.InformerOptions{
 		ObjectType: &unstructured.Unstructured{},
 		Handler:    handler,
 		ListerWatcher: &cache.ListWatch{
 			ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (kruntime.Object, error) {
-				return o.objects.List(ctx, options)
+				return resource.Namespace(o.namespace).List(ctx, options)
 			},
 			WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-				return o.objects.Watch(ctx, options)
+				return resource.Namespace(o.namespace).Watch(ctx, options)
 			},
 		},
 	})
@@ -134,7 +153,7 @@ func (o *operator) informer(handler cache.ResourceEventHandler) (cache.Store, ca
 func (o *operator) start(ctx context.Context, workers int) {
 	queue := workqueue.NewTyped[string]()
 	enqueue := func(object any) { queue.Add(cache.MetaObjectToName(object.(metav1.Object)).String()) }
-	store, informer := o.informer(cache.ResourceEventHandlerFuncs{AddFunc: enqueue, UpdateFunc: func(old, updated any) {
+	store, informer := o.informer(o.resources[0], cache.ResourceEventHandlerFuncs{AddFunc: enqueue, UpdateFunc: func(old, updated any) {
 		if old.(metav1.Object).GetGeneration() != updated.(metav1.Object).GetGeneration() {
 			enqueue(updated)
 		}
@@ -156,7 +175,7 @@ func (o *operator) start(ctx context.Context, workers int) {
 func (o *operator) reconcile(ctx context.Context, object *unstructured.Unstructured) (again bool) {
 	time.Sleep(o.call)
 	patch := fmt.Appendf(nil, `{"status":{"observedGeneration":%d,"at":%q}}`, object.GetGeneration(), time.Now().Format(time.RFC3339Nano))
-	_, err := o.objects.Namespace(object.GetNamespace()).Patch(ctx, object.GetName(), types.MergePatchType, patch, metav1.PatchOptions{}, "status")
+	_, err := o.resources[0].Namespace(object.GetNamespace()).Patch(ctx, object.GetName(), types.MergePatchType, patch, metav1.PatchOptions{}, "status")
 	if err != nil {
 		log.Print(err)
 		return true
@@ -166,7 +185,7 @@ func (o *operator) reconcile(ctx context.Context, object *unstructured.Unstructu
 	return busy
 }
 
-func (o *operator) measureSync(ctx context.Context) (stats, error) {
+func (o *operator) measureSync(ctx context.Context, resource dynamic.NamespaceableResourceInterface) (stats, error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	heapBefore := liveHeap()
@@ -175,7 +194,7 @@ func (o *operator) measureSync(ctx context.Context) (stats, error) {
 		return stats{}, err
 	}
 	start := time.Now()
-	store, informer := o.informer(cache.ResourceEventHandlerFuncs{})
+	store, informer := o.informer(resource, cache.ResourceEventHandlerFuncs{})
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
@@ -190,6 +209,21 @@ func (o *operator) measureSync(ctx context.Context) (stats, error) {
 	s.Objects = len(store.ListKeys())
 	stop()
 	<-ended
+	return s, err
+}
+
+// timeRequests makes 50 calls of the given method to the object of the given name.
+func (o *operator) timeRequests(r *http.Request) (s stats, err error) {
+	objects, name := o.resources[0].Namespace(o.namespace), r.FormValue("name")
+	for i := 0; i < 50 && err == nil; i++ {
+		start := time.Now()
+		if r.FormValue("method") == http.MethodPatch {
+			_, err = objects.Patch(r.Context(), name, types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"annotations":{"at":"%d"}}}`, start.UnixNano()), metav1.PatchOptions{})
+		} else {
+			_, err = objects.Get(r.Context(), name, metav1.GetOptions{})
+		}
+		s.Latencies = append(s.Latencies, time.Since(start))
+	}
 	return s, err
 }
 

@@ -1,2 +1,4 @@
 go: {/ctrlmesh-manager: cmd/ctrlmesh-manager}
 entrypoint: [/ctrlmesh-manager]
+# For a Prometheus behind HTTPS.
+publicCAs: true

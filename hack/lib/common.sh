@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Settings and helpers that every script in hack/ shares.
+# Settings and helpers that every script in hack/ shares. The scripts that `make demo` runs with Docker keep to bash 3.2,
+# which macOS has, and to programs that both BusyBox and macOS have.
 set -euo pipefail
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
@@ -10,6 +11,33 @@ export CGO_ENABLED=0
 say() { echo "==> $*" >&2; }
 die() { echo "${0##*/}: $*" >&2; exit 1; }
 have() { command -v "$1" >/dev/null; }
+portable() { GOOS='' GOARCH='' go -C "$ROOT/hack" run ./cmd/portable "$@"; }
+is_debian() { have apt-get && grep -qx ID=debian /etc/os-release; }
+
+# lock FILE waits for any other script that has it, and keeps it until this one ends or locks another.
+lock() {
+  mkdir -p "$(dirname "$1")"
+  exec 7>"$1"
+  portable lock <&7
+}
+
+# quietly WHAT COMMAND... shows a command's output only if it fails, and meanwhile says how long it has taken.
+quietly() {
+  local log ticker code=0 start=$SECONDS
+  log=$(mktemp)
+  (
+    next=3
+    while sleep 0.5 && kill -0 $$ 2>/dev/null; do
+      ((SECONDS - start < next)) || { say "$1 ($((SECONDS - start))s so far)"; next=$((next + 30)); }
+    done
+  ) >&2 7>&- &
+  ticker=$!
+  "${@:2}" >"$log" 2>&1 || code=$?
+  { kill "$ticker" && wait "$ticker"; } 2>/dev/null || true
+  ((code == 0)) || { say "$1 failed:"; grep -v '^go: downloading' "$log" | tail -n 40 >&2; }
+  rm -f "$log"
+  return "$code"
+}
 
 case ${K8S_VERSION:=1.34} in
 1.34) K8S_VERSION=1.34.3 ;;

@@ -6,6 +6,7 @@ KIND_NODE=$CLUSTER_NAME-control-plane
 provider_running() { [[ $(docker inspect -f '{{.State.Running}}' "$KIND_NODE" 2>/dev/null) == true ]]; }
 provider_run() { exec "$@"; }
 provider_ctr() { docker exec -i "$KIND_NODE" ctr --namespace k8s.io "$@"; }
+provider_load() { kind load image-archive --name "$CLUSTER_NAME" "$1"; }
 provider_down() { [[ ! -x $CLUSTER_DIR/bin/kind ]] || kind delete cluster --name "$CLUSTER_NAME"; }
 
 provider_kill_apiserver() {
@@ -13,11 +14,11 @@ provider_kill_apiserver() {
 }
 
 provider_up() {
-  timeout 10 docker info >/dev/null 2>&1 || die "kind needs a Docker engine, and 'docker info' fails: start one, or set CLUSTER_PROVIDER=node"
+  docker info >/dev/null 2>&1 || die "kind needs a Docker engine, and 'docker info' fails: start one, or set CLUSTER_PROVIDER=node"
   link_tools kind
   # Made here so that it belongs to the user rather than to the apiserver's root.
   touch "$CLUSTER_DIR/audit.log"
-  kind create cluster --name "$CLUSTER_NAME" --image "kindest/node:v$K8S_VERSION" --wait 3m --config - <<Y
+  quietly "starting kind" kind create cluster --name "$CLUSTER_NAME" --image "kindest/node:v$K8S_VERSION" --wait 3m --config - <<Y
 apiVersion: kind.x-k8s.io/v1alpha4
 kind: Cluster
 nodes:

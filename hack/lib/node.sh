@@ -12,6 +12,7 @@ need_root() { ((EUID == 0)) || die "without Docker the cluster needs root: use s
 
 provider_running() { node_pid >/dev/null; }
 provider_ctr() { need_root; nsenter -t "$(node_pid)" --net --mount --pid ctr --namespace k8s.io "$@"; }
+provider_load() { provider_ctr images import - <"$1"; }
 
 provider_run() {
   need_root
@@ -34,11 +35,11 @@ check_host() {
   done
   ((${#missing[@]} == 0)) && return
   have apt-get || die "missing: ${missing[*]}; install them, or start a Docker engine for kind"
-  say "installing the packages for: ${missing[*]}"
   local packages=(containernetworking-plugins iptables conntrack iproute2 procps util-linux)
   # Installing Debian's containerd would remove Docker's.
   have containerd || packages+=(containerd runc)
-  { apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${packages[@]}"; } >&2 ||
+  say "installing ${packages[*]}"
+  quietly "updating apt's lists" apt-get update && DEBIAN_FRONTEND=noninteractive quietly "installing" apt-get install -y --no-install-recommends "${packages[@]}" ||
     die "missing: ${missing[*]}; 'apt-get install ${packages[*]}' failed"
 }
 

@@ -59,9 +59,20 @@ type Ack struct {
 
 	// Load is what the pod measures of its shard's work.
 	Load *Load `json:"load,omitempty"`
+	// Health is set while the pod's entry has a Check.
+	Health *Health `json:"health,omitempty"`
 
 	// Traffic reports on circuit breakers and faults.
 	Traffic rules.TrafficAck `json:"traffic,omitzero"`
+}
+
+// Health is how the operator has worked since its entry got a Check.
+type Health struct {
+	Check        int64 `json:"check"`
+	Writes       int64 `json:"writes"`
+	FailedWrites int64 `json:"failedWrites"`
+	// Lag has, by resource, the longest that an object has waited or is still waiting for a write, or for CheckCondition.
+	Lag map[string]time.Duration `json:"lag,omitempty"`
 }
 
 // Load is a shard's work on the resources that are split.

@@ -64,6 +64,11 @@ type Pod struct {
 	// shard's lock (or the lock's type is None). With no grant it writes no sharded object, and it may not take or
 	// renew the lock, only read or release it.
 	Grant []string `json:"grant,omitempty"`
+	// Check asks for Ack.Health while the pod is on trial in a rollout. A new value starts the figures afresh. It does
+	// not change Epoch.
+	Check int64 `json:"check,omitempty"`
+	// CheckCondition is the status condition that Health.Lag also waits for, if any.
+	CheckCondition string `json:"checkCondition,omitempty"`
 
 	// The rest is the manager's own record.
 
@@ -137,8 +142,23 @@ type Rollout struct {
 	// Halted says why the rollout stopped. Retry notes that it has been paused since.
 	Halted string `json:"halted,omitempty"`
 	Retry  bool   `json:"retry,omitempty"`
+	// Failure goes with Halted. Once it is undone it stays until another revision comes, so that this one is known again.
+	Failure *Failure `json:"failure,omitempty"`
 	// Pins gives, by name, the revision that a StatefulSet's pod comes back at, where that is not Stable.
 	Pins map[string]string `json:"pins,omitempty"`
+}
+
+// Failure is the stored form of the API's RolloutFailure.
+type Failure struct {
+	Cause    string `json:"cause"`
+	Revision string `json:"revision"`
+	Shard    string `json:"shard"`
+	Pod      string `json:"pod,omitempty"`
+	Subject  string `json:"subject,omitempty"`
+	Value    string `json:"value,omitempty"`
+	Limit    string `json:"limit,omitempty"`
+	Message  string `json:"message"`
+	Undone   bool   `json:"undone,omitempty"`
 }
 
 // PinnedRevision returns the name of the ControllerRevision that a new pod of a StatefulSet must run, or "" if no

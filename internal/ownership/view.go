@@ -118,6 +118,11 @@ func (v *View) Writes(r *Resource, o Object) bool {
 	return v.owns(r, o, false)
 }
 
+// WritesAlone reports whether the shard is the only one that may write an object.
+func (v *View) WritesAlone(r *Resource, o Object) bool {
+	return r.Write != WriteAny && !r.shares(o) && v.Writes(r, o)
+}
+
 func (v *View) ownsAll() bool {
 	return v.slots.len() == SlotCount && !slices.ContainsFunc(v.patterns, func(p pattern) bool { return !p.own })
 }

@@ -9,6 +9,7 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
 const (
@@ -36,6 +37,8 @@ type Spec struct {
 	// Layout and Shard give the copy one shard's view and fence. Without them it sees everything.
 	Layout *ownership.Layout `json:"layout,omitempty"`
 	Shard  string            `json:"shard,omitempty"`
+	// Filters take the place of the CacheFilters, which select no copy.
+	Filters rules.Filters `json:"filters,omitempty"`
 	// AllowOutbound leaves the pod's other traffic alone.
 	AllowOutbound bool `json:"allowOutbound,omitempty"`
 }
@@ -99,6 +102,9 @@ type Read struct {
 	Resource string `json:"resource"`
 	// Namespace is "" for all of them.
 	Namespace string `json:"namespace,omitempty"`
+	// Labels and Fields are the operator's own selectors, for Secrets only.
+	Labels string `json:"labels,omitempty"`
+	Fields string `json:"fields,omitempty"`
 }
 
 // Report is what a copy has done so far.

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
 )
 
 // MaxTrafficBytes is the share of the ledger that circuit breakers and faults may take.
@@ -23,12 +25,12 @@ type Traffic struct {
 func (t *Traffic) For(podUID string) (breakers []Breaker, injections []Injection) {
 	pod := slices.Index(t.Pods, podUID)
 	for _, b := range t.Breakers {
-		if slices.Contains(b.Pods, pod) {
+		if b.selects(pod) {
 			breakers = append(breakers, b)
 		}
 	}
 	for _, i := range t.Injections {
-		if slices.Contains(i.Pods, pod) {
+		if i.selects(pod) {
 			injections = append(injections, i)
 		}
 	}
@@ -44,6 +46,14 @@ type Source struct {
 	Round    string `json:"round,omitempty"`
 	Selector string `json:"selector,omitempty"`
 	Pods     []int  `json:"pods,omitempty"`
+	// Needs are the features without which a proxy would misread the rules. Rules with any name their pods in PodsIfAble
+	// rather than in Pods, where a proxy of release 50b6d0e, which does not know Needs, would find itself.
+	Needs      []string `json:"needs,omitempty"`
+	PodsIfAble []int    `json:"podsIfAble,omitempty"`
+}
+
+func (s *Source) selects(pod int) bool {
+	return slices.Contains(s.Pods, pod) || slices.Contains(s.PodsIfAble, pod)
 }
 
 // Version is what a proxy acknowledges. It changes whenever the rules do.
@@ -62,6 +72,8 @@ type ResourceMatch struct {
 	Verbs      []string `json:"verbs,omitempty"`
 	Namespaces []string `json:"namespaces,omitempty"`
 	Names      []string `json:"names,omitempty"`
+	// ObjectSelector is a label selector, or "".
+	ObjectSelector string `json:"objectSelector,omitempty"`
 }
 
 // HTTPMatch selects outbound calls. ParseURLPattern reads its URL.
@@ -71,6 +83,11 @@ type HTTPMatch struct {
 }
 
 func (m *Match) check() error {
+	for _, entry := range m.Resources {
+		if _, err := labels.Parse(entry.ObjectSelector); err != nil {
+			return fmt.Errorf("its objectSelector: %w", err)
+		}
+	}
 	for _, entry := range m.HTTP {
 		if _, err := ParseURLPattern(entry.URL); err != nil {
 			return fmt.Errorf("the URL %q %w", entry.URL, err)
@@ -203,6 +220,8 @@ type SourceAck struct {
 	Uncovered string `json:"uncovered,omitempty"`
 	// Rules has an entry, by name, for each rule or fault that has matched a request.
 	Rules map[string]RuleAck `json:"rules,omitempty"`
+	// Spent are the latest requests that spent a Trip budget of the pod's own.
+	Spent []Spend `json:"spent,omitempty"`
 }
 
 // RuleAck counts what a rule or fault has done since the proxy got it.

@@ -1,5 +1,5 @@
-// Package trafficspec turns CircuitBreakers and FaultInjections into their form in the ledger. It checks what their
-// CRDs' schemas cannot, so that the webhook and the manager agree on what is valid and on what fits.
+// Package trafficspec turns CircuitBreakers, FaultInjections and CacheFilters into the form that proxies read. It checks what
+// their CRDs' schemas cannot, so that the webhook and the manager agree on what is valid and on what fits.
 package trafficspec
 
 import (
@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
@@ -46,6 +47,7 @@ func Breaker(object *v1alpha1.CircuitBreaker) (rules.Breaker, field.ErrorList) {
 		}
 		breaker.Rules = append(breaker.Rules, rule)
 	}
+	breaker.Needs = c.needs
 	return breaker, c.errs
 }
 
@@ -76,26 +78,36 @@ func Injection(object *v1alpha1.FaultInjection) (rules.Injection, field.ErrorLis
 		}
 		injection.Faults = append(injection.Faults, fault)
 	}
+	injection.Needs = c.needs
 	return injection, c.errs
 }
 
-type converter struct{ errs field.ErrorList }
+type converter struct {
+	errs  field.ErrorList
+	needs []string
+}
 
 func (c *converter) invalid(path *field.Path, value, detail string) {
 	c.errs = append(c.errs, field.Invalid(path, value, detail))
 }
 
 func (c *converter) source(object metav1.Object, selector *metav1.LabelSelector) rules.Source {
-	source := rules.Source{Name: object.GetName(), UID: string(object.GetUID()), Generation: object.GetGeneration()}
-	path := field.NewPath("spec", "selector")
+	return rules.Source{
+		Name: object.GetName(), UID: string(object.GetUID()), Generation: object.GetGeneration(), Selector: c.selector(field.NewPath("spec", "selector"), selector),
+	}
+}
+
+func (c *converter) selector(path *field.Path, selector *metav1.LabelSelector) string {
 	if errs := metavalidation.ValidateLabelSelector(selector, metavalidation.LabelSelectorValidationOptions{}, path); len(errs) > 0 {
 		c.errs = append(c.errs, errs...)
-	} else if parsed, err := metav1.LabelSelectorAsSelector(selector); err != nil {
-		c.invalid(path, selector.String(), err.Error())
-	} else {
-		source.Selector = parsed.String()
+		return ""
 	}
-	return source
+	parsed, err := metav1.LabelSelectorAsSelector(selector)
+	if err != nil {
+		c.invalid(path, selector.String(), err.Error())
+		return ""
+	}
+	return parsed.String()
 }
 
 var (
@@ -134,6 +146,16 @@ func (c *converter) resources(path *field.Path, spec v1alpha1.ResourceMatch) rul
 			c.invalid(path.Child("resources").Index(i), resource, "must be * or a plural name in lower case with no group, such as pods or pods/eviction")
 		}
 	}
+	var objectSelector string
+	if spec.ObjectSelector != nil {
+		objectSelector = c.selector(path.Child("objectSelector"), spec.ObjectSelector)
+	}
+	if objectSelector != "" {
+		c.needs = []string{string(ledger.FeatureObjectSelector)}
+		if len(spec.Verbs) > 0 && !slices.ContainsFunc(spec.Verbs, func(verb v1alpha1.Verb) bool { return verb != "list" && verb != "watch" }) {
+			c.invalid(path.Child("verbs"), fmt.Sprint(spec.Verbs), "an objectSelector matches no list or watch")
+		}
+	}
 	for i, name := range spec.Names {
 		if strings.Contains(name, "/") {
 			c.invalid(path.Child("names").Index(i), name, "must have no slash: give the namespace in namespaces")
@@ -141,6 +163,7 @@ func (c *converter) resources(path *field.Path, spec v1alpha1.ResourceMatch) rul
 	}
 	return rules.ResourceMatch{
 		Groups: spec.APIGroups, Resources: spec.Resources, Verbs: texts(spec.Verbs), Namespaces: texts(spec.Namespaces), Names: spec.Names,
+		ObjectSelector: objectSelector,
 	}
 }
 
@@ -164,6 +187,9 @@ func (c *converter) checkWatches(path *field.Path, spec v1alpha1.Match) {
 		c.errs = append(c.errs, field.Forbidden(path.Child("http"), "a watch fault is for the apiserver's watches only"))
 	}
 	for i, entry := range spec.Resources {
+		if entry.ObjectSelector != nil {
+			c.errs = append(c.errs, field.Forbidden(path.Child("resources").Index(i).Child("objectSelector"), "matches no watch"))
+		}
 		if len(entry.Verbs) > 0 && !slices.Contains(entry.Verbs, "watch") && !slices.Contains(entry.Verbs, "*") {
 			c.invalid(path.Child("resources").Index(i).Child("verbs"), fmt.Sprint(entry.Verbs), "must include watch, for a watch fault")
 		}

@@ -3,10 +3,11 @@ package version
 
 import "runtime/debug"
 
-// release is set by -ldflags "-X ctrlmesh.dev/ctrlmesh/internal/version.release=v1.2.3".
-var release string
+// hack/release sets these, as with -ldflags "-X ctrlmesh.dev/ctrlmesh/internal/version.release=v1.2.3".
+var release, managerImage, proxyImage string
 
-// String returns the release, or failing that the module's version, or "dev".
+// String returns the release, or failing that the version that Go derives from the commit, or "dev" for a build that
+// knows of no commit.
 func String() string {
 	if release != "" {
 		return release
@@ -16,3 +17,6 @@ func String() string {
 	}
 	return "dev"
 }
+
+// Images returns those that were published with the release, or empty strings.
+func Images() (manager, proxy string) { return managerImage, proxyImage }

@@ -158,6 +158,55 @@ spec:
                                 maxItems: 256
                                 type: array
                                 x-kubernetes-list-type: atomic
+                              objectSelector:
+                                description: |-
+                                  ObjectSelector is matched against the labels of the stored object, or for a create those in the body. It matches
+                                  no list or watch.
+                                properties:
+                                  matchExpressions:
+                                    description: matchExpressions is a list of label
+                                      selector requirements. The requirements are
+                                      ANDed.
+                                    items:
+                                      description: |-
+                                        A label selector requirement is a selector that contains values, a key, and an operator that
+                                        relates the key and values.
+                                      properties:
+                                        key:
+                                          description: key is the label key that the
+                                            selector applies to.
+                                          type: string
+                                        operator:
+                                          description: |-
+                                            operator represents a key's relationship to a set of values.
+                                            Valid operators are In, NotIn, Exists and DoesNotExist.
+                                          type: string
+                                        values:
+                                          description: |-
+                                            values is an array of string values. If the operator is In or NotIn,
+                                            the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                            the values array must be empty. This array is replaced during a strategic
+                                            merge patch.
+                                          items:
+                                            type: string
+                                          type: array
+                                          x-kubernetes-list-type: atomic
+                                      required:
+                                      - key
+                                      - operator
+                                      type: object
+                                    type: array
+                                    x-kubernetes-list-type: atomic
+                                  matchLabels:
+                                    additionalProperties:
+                                      type: string
+                                    description: |-
+                                      matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                                      map is equivalent to an element of matchExpressions, whose key field is "key", the
+                                      operator is "In", and the values array contains only "value". The requirements are ANDed.
+                                    type: object
+                                type: object
+                                x-kubernetes-map-type: atomic
                               resources:
                                 description: 'Resources are plural names as in RBAC:
                                   pods, pods/eviction, pods/*, */scale or *.'
@@ -421,6 +470,39 @@ spec:
                   required:
                   - name
                   - state
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              spent:
+                description: Spent lists the last 50 requests that a Trip rule let
+                  through, oldest first. A reset does not clear it.
+                items:
+                  description: SpentRequest is a request that spent a Trip rule's
+                    budget.
+                  properties:
+                    name:
+                      type: string
+                    namespace:
+                      type: string
+                    pod:
+                      type: string
+                    resource:
+                      description: Resource is written as deployments.apps. For an
+                        outbound call it is the host.
+                      type: string
+                    rule:
+                      type: string
+                    time:
+                      format: date-time
+                      type: string
+                    verb:
+                      type: string
+                  required:
+                  - pod
+                  - resource
+                  - rule
+                  - time
+                  - verb
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic

@@ -385,6 +385,98 @@ spec:
                 description: Rollout makes a changed pod template reach only the listed
                   shards, one at a time.
                 properties:
+                  checks:
+                    description: Checks are what a shard's new leader must meet until
+                      its soak is over.
+                    properties:
+                      lag:
+                        description: LagCheck bounds the time from a new object or
+                          generation to the leader's next write to that object.
+                        properties:
+                          apiGroups:
+                            items:
+                              maxLength: 253
+                              type: string
+                            maxItems: 8
+                            minItems: 1
+                            type: array
+                            x-kubernetes-list-type: set
+                          condition:
+                            description: |-
+                              Condition, such as Ready, must also be True by then. It is for custom resources whose operator writes a status
+                              before it has done the work.
+                            maxLength: 316
+                            pattern: ^[A-Za-z0-9][-A-Za-z0-9_./]*$
+                            type: string
+                          max:
+                            maxLength: 32
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a duration above zero and up to 10m,
+                                such as 30s
+                              rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h)){1,4}$')
+                                && duration(self) > duration('0s') && duration(self)
+                                <= duration('10m')
+                          resources:
+                            description: Resources must be among spec.resources.
+                            items:
+                              maxLength: 63
+                              type: string
+                            maxItems: 32
+                            minItems: 1
+                            type: array
+                            x-kubernetes-list-type: set
+                        required:
+                        - apiGroups
+                        - max
+                        - resources
+                        type: object
+                      maxFailedPercent:
+                        description: |-
+                          MaxFailedPercent is the share of a new pod's writes that may fail, once 5 have. Conflicts, NotFound and
+                          AlreadyExists are not failures.
+                        format: int32
+                        maximum: 100
+                        minimum: 0
+                        type: integer
+                      prometheus:
+                        description: Prometheus needs the manager's flag --prometheus-url.
+                        items:
+                          description: PrometheusCheck bounds the result of a query.
+                          properties:
+                            max:
+                              description: Max is a number in quotes, such as "0.1".
+                              maxLength: 32
+                              pattern: ^-?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$
+                              type: string
+                            name:
+                              maxLength: 63
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                            query:
+                              description: |-
+                                Query is PromQL, in which $pods stands for a regular expression that matches the shard's new pods. Of several
+                                series, the highest counts.
+                              maxLength: 4096
+                              minLength: 1
+                              type: string
+                          required:
+                          - max
+                          - name
+                          - query
+                          type: object
+                        maxItems: 8
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
+                    type: object
+                  onFailure:
+                    description: OnFailure defaults to Halt.
+                    enum:
+                    - Halt
+                    - Undo
+                    type: string
                   paused:
                     description: Paused holds the rollout where it is. Pausing and
                       resuming retries a halted rollout.
@@ -410,6 +502,16 @@ spec:
                 required:
                 - shards
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .soak
+                  message: is required with checks, which need time to see the new
+                    revision at work
+                  rule: '!has(self.checks) || has(self.soak)'
+                - fieldPath: .soak
+                  message: must be longer than checks.lag.max, or that could never
+                    be exceeded
+                  rule: '!has(self.checks) || !has(self.checks.lag) || !has(self.soak)
+                    || duration(self.soak) > duration(self.checks.lag.max)'
               root:
                 description: Root spreads everything that no dedicated shard takes.
                 properties:
@@ -704,6 +806,40 @@ spec:
                 description: RolloutStatus describes the rollout. With several workloads,
                   it describes the one that most needs attention.
                 properties:
+                  failure:
+                    description: Failure is that of the newest revision, or of the
+                      one that was undone last.
+                    properties:
+                      cause:
+                        description: FailureCause is the way in which a revision failed.
+                        type: string
+                      limit:
+                        type: string
+                      message:
+                        type: string
+                      pod:
+                        type: string
+                      revision:
+                        type: string
+                      shard:
+                        type: string
+                      subject:
+                        description: Subject is the resource, query or breaker's rule
+                          that the failure is about.
+                        type: string
+                      undone:
+                        description: 'Undone means that the workload has left the
+                          revision under onFailure: Undo.'
+                        type: boolean
+                      value:
+                        description: Value is the figure that exceeded Limit.
+                        type: string
+                    required:
+                    - cause
+                    - message
+                    - revision
+                    - shard
+                    type: object
                   message:
                     type: string
                   phase:

@@ -51,7 +51,7 @@ rules:
   resources: [events]
   verbs: [create, patch]
 - apiGroups: [ctrlmesh.dev]
-  resources: [shardingconfigs, circuitbreakers, faultinjections]
+  resources: [shardingconfigs, circuitbreakers, faultinjections, cachefilters]
   verbs: [get, list, watch, update, patch]
 - apiGroups: [ctrlmesh.dev]
   resources:
@@ -61,7 +61,13 @@ rules:
   - circuitbreakers/finalizers
   - faultinjections/status
   - faultinjections/finalizers
+  - cachefilters/status
   verbs: [get, update, patch]
+# To ask whether the apiserver accepts a CacheFilter's selector. It reads only objects of this name.
+- apiGroups: ["*"]
+  resources: ["*"]
+  resourceNames: [ctrlmesh-selector-probe]
+  verbs: [list]
 - apiGroups: [authorization.k8s.io]
   resources: [subjectaccessreviews]
   verbs: [create]

@@ -54,6 +54,9 @@ spec:
         {{- if .Values.certManager.enabled }}
         - --external-certificates
         {{- end }}
+        {{- with .Values.prometheusURL }}
+        - {{ printf "--prometheus-url=%s" . | quote }}
+        {{- end }}
         env:
         - name: POD_NAMESPACE
           valueFrom:

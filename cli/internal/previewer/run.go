@@ -21,6 +21,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/preview"
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
 const (
@@ -36,6 +37,8 @@ type Operator struct {
 	Template  *corev1.PodTemplateSpec
 	// Claims are a StatefulSet's volumeClaimTemplates.
 	Claims []corev1.PersistentVolumeClaim
+	// Filters are the CacheFilters that would select its pods.
+	Filters rules.Filters
 }
 
 // Previewer runs copies in one cluster.
@@ -114,7 +117,7 @@ func (p *Previewer) Run(ctx context.Context, copies ...*Copy) (err error) {
 		}
 	}()
 	for _, c := range copies {
-		spec := preview.Spec{Key: key, DryRunGroups: groups, Layout: c.layout, Shard: c.Shard, AllowOutbound: p.AllowOutbound}
+		spec := preview.Spec{Key: key, DryRunGroups: groups, Layout: c.layout, Shard: c.Shard, Filters: c.operator.Filters, AllowOutbound: p.AllowOutbound}
 		pod, err := copyPod(c.operator, run, c.role, spec, startTimeout+p.For+time.Minute)
 		if err == nil {
 			err = p.create(ctx, pod)

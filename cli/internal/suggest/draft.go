@@ -35,6 +35,9 @@ type Request struct {
 // Draft is a config, with the reason for each choice.
 type Draft struct {
 	Request
+	// Filter is nil unless one is proposed. It hides so many objects.
+	Filter  *v1alpha1.CacheFilter
+	hidden  int
 	lock    election.Lock
 	entries []*entry
 	// notes say what could not be seen.

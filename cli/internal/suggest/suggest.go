@@ -35,6 +35,9 @@ func Suggest(ctx context.Context, p *previewer.Previewer, request Request) (*Dra
 		return nil, err
 	}
 	d, err := newDraft(ctx, p, request, control)
+	if err == nil {
+		err = d.proposeFilter(ctx, p, control.Reads)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -42,7 +45,7 @@ func Suggest(ctx context.Context, p *previewer.Previewer, request Request) (*Dra
 		p.Progress("Previewing draft %d", round)
 		// A control of its own, since the cluster has moved on since the last.
 		layout, control := shardspec.Layout(d.Config(), shardspec.Resolved{}, nil), previewer.Control(request.Operator)
-		copies := previewer.Candidates(request.Operator, layout)
+		copies := previewer.Candidates(d.Operator, layout)
 		if err := p.Run(ctx, append(copies, control)...); err != nil {
 			return nil, err
 		}

@@ -74,6 +74,10 @@ func (d *Draft) Lines() ([]string, error) {
 	out.add("---", "# This refuses nothing. It counts deletes against a tenth of today's objects in 10 minutes; once that has seen a",
 		"# busy day without a rule in the state WouldOpen, set mode: Enforce.")
 	encode(out, "", d.Breaker())
+	if d.Filter != nil {
+		out.add("---", fmt.Sprintf("# The operator lists %d of Helm's release Secrets, and did nothing differently without them.", d.hidden))
+		encode(out, "", d.Filter)
+	}
 	return out.lines, out.err
 }
 

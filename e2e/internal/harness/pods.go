@@ -182,6 +182,14 @@ func (c *Cluster) AwaitManager() {
 	})
 }
 
+// AwaitManagerRollout is AwaitManager after a change of its Deployment.
+func (c *Cluster) AwaitManagerRollout() {
+	c.t.Helper()
+	_, err := c.Kubectl("rollout", "status", "--namespace", MeshNamespace, "deployment/"+ManagerName)
+	require.NoError(c.t, err)
+	c.AwaitManager()
+}
+
 // dump prints what a person would look at first.
 func (c *Cluster) dump(namespace string) {
 	var out strings.Builder
@@ -189,7 +197,7 @@ func (c *Cluster) dump(namespace string) {
 		{"pods", "--show-labels"},
 		{"events"},
 		{"leases"},
-		{"shardingconfigs,circuitbreakers,faultinjections", "-o", `jsonpath={range .items[*]}{.metadata.name} {.status}{"\n"}{end}`},
+		{"shardingconfigs,circuitbreakers,faultinjections,cachefilters", "-o", `jsonpath={range .items[*]}{.metadata.name} {.status}{"\n"}{end}`},
 		{"configmap", "ctrlmesh-rules", "-o", "jsonpath={.data}"},
 	} {
 		text, _ := c.Kubectl(append([]string{"get", "--namespace", namespace}, args...)...) // a complaint is part of the text

@@ -80,14 +80,17 @@ func (t tree) copyProgram(path, program string) error {
 	if err != nil {
 		return fmt.Errorf("install it first: %w", err)
 	}
-	listing, err := exec.Command("ldd", source).CombinedOutput()
-	if err != nil && !bytes.Contains(listing, []byte("not a dynamic executable")) {
-		return fmt.Errorf("ldd %s: %w: %s", source, err, listing)
-	}
 	// ldd does not name the loader of a program that needs no library.
 	loader, err := loaderOf(source)
 	if err != nil {
 		return fmt.Errorf("%s: %w", source, err)
+	}
+	var listing []byte
+	if loader != "" {
+		// Only the paths are read, which are the same in any language.
+		if listing, err = exec.Command("ldd", source).CombinedOutput(); err != nil {
+			return fmt.Errorf("ldd %s: %w: %s", source, err, listing)
+		}
 	}
 	for _, word := range append(strings.Fields(string(listing)), loader) {
 		if !filepath.IsAbs(word) {

@@ -106,6 +106,11 @@ func (w *world) prepare() func() {
 			return
 		}
 		w.store(plan.Ledger)
+		for _, undo := range plan.Undo {
+			if d := w.workloads[0]; d.revision == undo.From {
+				d.push(w, undo.To)
+			}
+		}
 		w.events = append(w.events, plan.Events...)
 		if !w.acts() { // it dies, and another takes over
 			w.dirty = true

@@ -96,6 +96,34 @@ func TestBadRevisionHaltsAtTheFirstShard(t *testing.T) {
 	}
 }
 
+func TestAnUndoneRevisionStaysOutWheneverItComesBack(t *testing.T) {
+	for _, bad := range []string{"crash", "mute", "trip"} {
+		for _, backAfter := range []int{1, 3, 8, 120} {
+			t.Run(fmt.Sprint(bad, " back after ", backAfter), func(t *testing.T) {
+				eachWorkload(t, func(t *testing.T, stateful bool, replicas int) {
+					w := calm(t, 2, replicas, paced(stateful, "*"))
+					w.edit("undo failures", func(s *v1alpha1.ShardingConfigSpec) { s.Rollout.OnFailure = v1alpha1.FailureUndo })
+					d := w.workloads[0]
+					d.push(w, bad)
+					w.until("it is undone", func() bool { r := w.config.Status.Rollout; return r.Failure != nil && r.Failure.Undone })
+					require.Equal(t, "v1", d.revision)
+					w.run(backAfter)
+					d.push(w, bad)
+					w.reaches(v1alpha1.RolloutHalted)
+					w.run(120)
+					require.Equal(t, bad, d.revision, "the manager must not fight over the template")
+					require.Equal(t, map[string]string{"canary": "v1", "0": "v1", "1": "v1"}, w.revisions(), w.story())
+					require.True(t, w.served(), w.story())
+
+					d.push(w, "v3")
+					w.reaches(v1alpha1.RolloutComplete)
+					require.Nil(t, w.config.Status.Rollout.Failure)
+				})
+			})
+		}
+	}
+}
+
 func TestPausingAndResumingRetriesAHaltedRollout(t *testing.T) {
 	w := calm(t, 2, 6, paced(false, "*"))
 	w.workloads[0].push(w, "v2")

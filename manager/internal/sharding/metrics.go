@@ -19,6 +19,7 @@ var (
 	configReady   = gauge("ctrlmesh_manager_config_ready", "Whether a ShardingConfig is Ready.", "config")
 	configWorking = gauge("ctrlmesh_manager_config_working", "0 while a ShardingConfig's Working condition is false.", "config")
 	rolloutHalted = gauge("ctrlmesh_manager_rollout_halted", "Whether a ShardingConfig's rollout has halted.", "config")
+	rolloutFailed = gauge("ctrlmesh_manager_rollout_failed", "1 while the newest revision has failed, or the last one was undone.", "config", "cause")
 	shardPods     = gauge("ctrlmesh_manager_shard_pods", "Pods that a shard has.", "config", "shard")
 	shardLed      = gauge("ctrlmesh_manager_shard_has_leader", "Whether a shard has a leader.", "config", "shard")
 	shardObjects  = gauge("ctrlmesh_manager_shard_objects", "Objects that a shard's leader has been given.", "config", "shard")
@@ -33,7 +34,7 @@ func gauge(name, help string, labels ...string) *prometheus.GaugeVec {
 }
 
 func exportMetrics(namespace string, next *model.Plan) {
-	for _, vector := range []*prometheus.GaugeVec{configReady, configWorking, rolloutHalted, shardPods, shardLed, shardObjects, shardEvents, shardWrites, shardHeaviest} {
+	for _, vector := range []*prometheus.GaugeVec{configReady, configWorking, rolloutHalted, rolloutFailed, shardPods, shardLed, shardObjects, shardEvents, shardWrites, shardHeaviest} {
 		vector.DeletePartialMatch(prometheus.Labels{namespaceLabel: namespace})
 	}
 	for name, status := range next.Statuses {
@@ -43,6 +44,9 @@ func exportMetrics(namespace string, next *model.Plan) {
 		configReady.WithLabelValues(namespace, name).Set(oneIf(meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionReady)))
 		configWorking.WithLabelValues(namespace, name).Set(oneIf(!meta.IsStatusConditionFalse(status.Conditions, v1alpha1.ConditionWorking)))
 		rolloutHalted.WithLabelValues(namespace, name).Set(oneIf(status.Rollout != nil && status.Rollout.Phase == v1alpha1.RolloutHalted))
+		if status.Rollout != nil && status.Rollout.Failure != nil {
+			rolloutFailed.WithLabelValues(namespace, name, string(status.Rollout.Failure.Cause)).Set(1)
+		}
 		for _, shard := range status.Shards {
 			shardPods.WithLabelValues(namespace, name, shard.Name).Set(float64(len(shard.Pods)))
 			shardLed.WithLabelValues(namespace, name, shard.Name).Set(oneIf(shard.Leader != ""))

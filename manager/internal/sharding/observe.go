@@ -57,6 +57,7 @@ func (r *reconciler) observe(ctx context.Context, namespace string) (*observatio
 	seen := &observation{Snapshot: model.Snapshot{Namespace: namespace}}
 	for _, read := range []func(context.Context, *observation) error{
 		r.readLedger, r.readConfigs, r.readPods, r.readAcks, r.readWorkloads, r.readBudgets, r.readOriginalLocks, r.readMade, r.describeShardLocks,
+		r.readCheckInputs,
 	} {
 		if err := read(ctx, seen); err != nil {
 			return nil, err

@@ -21,6 +21,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/manager/internal/originallock"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
+	"ctrlmesh.dev/ctrlmesh/manager/internal/prometheus"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/traffic"
 )
 
@@ -29,12 +30,13 @@ const passTimeout = 2 * time.Minute
 
 type reconciler struct {
 	// client reads from the cache, and api from the apiserver.
-	client    client.Client
-	api       client.Reader
-	events    events.EventRecorder
-	backfill  *backfill.Backfill
-	resources *apiresources.Cache
-	keeper    *originallock.Keeper
+	client     client.Client
+	api        client.Reader
+	events     events.EventRecorder
+	backfill   *backfill.Backfill
+	resources  *apiresources.Cache
+	keeper     *originallock.Keeper
+	prometheus *prometheus.Client
 	// running ends when the manager stops. Calling restart with an error makes it exit.
 	running context.Context
 	restart context.CancelCauseFunc
@@ -68,7 +70,7 @@ func (r *reconciler) reconcile(ctx context.Context, namespace string) (time.Dura
 	}
 	next := plan.Make(&seen.Snapshot, time.Now())
 
-	if next.Ledger.Traffic, err = traffic.Compile(ctx, r.client, namespace, asPlanned(seen.pods, next)); err != nil {
+	if next.Ledger.Traffic, err = traffic.Compile(ctx, r.client, namespace, asPlanned(seen.pods, next), seen.Acks); err != nil {
 		return 0, err
 	}
 	byAccount := permissionsByAccount(seen, next.Ledger)
@@ -88,11 +90,13 @@ func (r *reconciler) reconcile(ctx context.Context, namespace string) (time.Dura
 // apply carries out a plan whose ledger is stored. Each step is tried whatever became of the others.
 func (r *reconciler) apply(ctx context.Context, seen *observation, next *model.Plan, byAccount map[string]*permissions) error {
 	r.announce(ctx, seen, next.Events)
+	r.prometheus.Ask(seen.Namespace, next.Queries)
 	obstacle := errors.Join(
 		r.provide(ctx, seen, next.Ledger, byAccount),
 		r.applyOriginalLocks(ctx, seen, next),
 		r.applyPods(ctx, seen, next),
-		r.scaleReplicaSets(ctx, seen, next))
+		r.scaleReplicaSets(ctx, seen, next),
+		r.undoRollouts(ctx, seen, next))
 	defer exportMetrics(seen.Namespace, next)
 	return errors.Join(obstacle,
 		r.sealAcks(ctx, seen, next),

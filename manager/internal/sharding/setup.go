@@ -26,6 +26,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/manager/internal/backfill"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/originallock"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
+	"ctrlmesh.dev/ctrlmesh/manager/internal/prometheus"
 )
 
 // The values of podspec.ManagedLabel on what this package makes.
@@ -38,7 +39,7 @@ const (
 )
 
 // Setup adds the reconciler to a manager.
-func Setup(mgr manager.Manager, labeller *backfill.Backfill, resources *apiresources.Cache) error {
+func Setup(mgr manager.Manager, labeller *backfill.Backfill, resources *apiresources.Cache, queries *prometheus.Client) error {
 	uncached, err := client.NewWithWatch(mgr.GetConfig(), client.Options{HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper()})
 	if err != nil {
 		return err
@@ -46,6 +47,7 @@ func Setup(mgr manager.Manager, labeller *backfill.Backfill, resources *apiresou
 	lostLocks := make(chan event.GenericEvent)
 	r := &reconciler{
 		client: mgr.GetClient(), api: uncached, events: mgr.GetEventRecorder("ctrlmesh-manager"), backfill: labeller, resources: resources,
+		prometheus: queries,
 		keeper: &originallock.Keeper{Client: uncached, Lost: func(ctx context.Context, namespace string) {
 			select {
 			case lostLocks <- event.GenericEvent{Object: &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace}}}:
@@ -69,6 +71,7 @@ func Setup(mgr manager.Manager, labeller *backfill.Backfill, resources *apiresou
 	return builder.ControllerManagedBy(mgr).Named("sharding").
 		Watches(&v1alpha1.ShardingConfig{}, inNamespace, edited).
 		Watches(&v1alpha1.CircuitBreaker{}, inNamespace, edited).
+		Watches(&v1alpha1.CircuitBreaker{}, inNamespace, builder.WithPredicates(ruleOpened)).
 		Watches(&v1alpha1.FaultInjection{}, inNamespace, edited).
 		Watches(&corev1.Pod{}, inNamespace).
 		Watches(&corev1.ConfigMap{}, inNamespace, notRenewal).

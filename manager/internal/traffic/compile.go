@@ -1,5 +1,5 @@
 // Package traffic is the manager's side of circuit breakers and faults: their section of the ledger, the Leases that
-// hold shared budgets, and their status.
+// hold shared budgets, and their status. It also writes the status of CacheFilters, which reach a pod at its injection.
 package traffic
 
 import (
@@ -20,14 +20,14 @@ import (
 )
 
 // Compile returns a namespace's section of the ledger. It creates and resets the Leases of shared budgets.
-// An object that is invalid, or that does not fit, keeps the version
+// An object that is invalid, does not fit, or needs newer sidecars keeps the version
 // that the ledger has; its status says so.
-func Compile(ctx context.Context, c client.Client, namespace string, pods []corev1.Pod) (rules.Traffic, error) {
+func Compile(ctx context.Context, c client.Client, namespace string, pods []corev1.Pod, acks map[string]*ledger.Ack) (rules.Traffic, error) {
 	s, err := readSnapshot(ctx, c, namespace)
 	if err != nil {
 		return rules.Traffic{}, err
 	}
-	traffic, _ := s.section(pods)
+	traffic, _ := s.section(pods, acks)
 	for i := range traffic.Breakers {
 		entry := &traffic.Breakers[i]
 		// Without its Lease a breaker fails closed, which is no reason to hold up the rest of the ledger.
@@ -96,8 +96,8 @@ func find[T rules.Breaker | rules.Injection](entries []T, uid string, source fun
 }
 
 // section is the pure part of Compile. It also says, by UID, why an object's current version was left out.
-func (s *snapshot) section(pods []corev1.Pod) (rules.Traffic, map[string]problem) {
-	p := packer{pods: slices.Clone(pods), problems: map[string]problem{}}
+func (s *snapshot) section(pods []corev1.Pod, acks map[string]*ledger.Ack) (rules.Traffic, map[string]problem) {
+	p := packer{pods: slices.Clone(pods), acks: acks, problems: map[string]problem{}}
 	slices.SortFunc(p.pods, func(a, b corev1.Pod) int { return cmp.Compare(a.UID, b.UID) })
 	var traffic rules.Traffic
 	if len(s.breakers)+len(s.injections) == 0 {
@@ -114,22 +114,22 @@ func (s *snapshot) section(pods []corev1.Pod) (rules.Traffic, map[string]problem
 	for i := range breakers {
 		kept := find(s.ledger.Breakers, string(s.breakers[i].UID), breakerSource)
 		kept.Round = ""
-		replace(&p, &breakers[i], kept, breakerSource, nil)
+		replace(&p, &breakers[i], kept, breakerSource, nil, true)
 	}
 	injections := make([]rules.Injection, len(s.injections))
 	for i := range injections {
-		replace(&p, &injections[i], find(s.ledger.Injections, string(s.injections[i].UID), injectionSource), injectionSource, nil)
+		replace(&p, &injections[i], find(s.ledger.Injections, string(s.injections[i].UID), injectionSource), injectionSource, nil, true)
 	}
 	clear(p.problems)
 	for i := range breakers {
 		next, errs := trafficspec.Breaker(&s.breakers[i])
-		if replace(&p, &breakers[i], next, breakerSource, errs.ToAggregate()); breakers[i].UID != "" {
+		if replace(&p, &breakers[i], next, breakerSource, errs.ToAggregate(), false); breakers[i].UID != "" {
 			traffic.Breakers = append(traffic.Breakers, breakers[i])
 		}
 	}
 	for i := range injections {
 		next, errs := trafficspec.Injection(&s.injections[i])
-		if replace(&p, &injections[i], next, injectionSource, errs.ToAggregate()); injections[i].UID != "" {
+		if replace(&p, &injections[i], next, injectionSource, errs.ToAggregate(), false); injections[i].UID != "" {
 			traffic.Injections = append(traffic.Injections, injections[i])
 		}
 	}
@@ -138,13 +138,16 @@ func (s *snapshot) section(pods []corev1.Pod) (rules.Traffic, map[string]problem
 
 // packer deals out the section's bytes.
 type packer struct {
-	pods     []corev1.Pod
+	pods []corev1.Pod
+	// acks is keyed by pod UID.
+	acks     map[string]*ledger.Ack
 	free     int
 	problems map[string]problem
 }
 
-// replace puts next in a slot, with the pods that it selects, if it is valid and fits.
-func replace[T rules.Breaker | rules.Injection](p *packer, slot *T, next T, source func(*T) *rules.Source, invalid error) {
+// replace puts next in a slot, with the pods that it selects, if it is valid and fits. Unless it is in force already,
+// their sidecars must also know its features.
+func replace[T rules.Breaker | rules.Injection](p *packer, slot *T, next T, source func(*T) *rules.Source, invalid error, inForce bool) {
 	s := source(&next)
 	if s.UID == "" {
 		return
@@ -154,10 +157,24 @@ func replace[T rules.Breaker | rules.Injection](p *packer, slot *T, next T, sour
 		p.problems[s.UID] = problem{reasonInvalid, err.Error() + ". Any earlier version stays in force."}
 		return
 	}
-	s.Pods = nil
-	for i := range p.pods {
-		if selector.Matches(labels.Set(p.pods[i].Labels)) {
-			s.Pods = append(s.Pods, i)
+	s.Pods, s.PodsIfAble = nil, nil
+	var tooOld []string
+	for i, pod := range p.pods {
+		if !selector.Matches(labels.Set(pod.Labels)) {
+			continue
+		}
+		s.Pods = append(s.Pods, i)
+		if ack := p.acks[string(pod.UID)]; ack != nil && pod.DeletionTimestamp == nil && !ack.Stopped && !ack.HasAll(s.Needs) {
+			tooOld = append(tooOld, pod.Name)
+		}
+	}
+	if len(s.Needs) > 0 {
+		s.Pods, s.PodsIfAble = nil, s.Pods
+	}
+	if len(tooOld) > 0 {
+		p.problems[s.UID] = sidecarTooOld(s.Needs, tooOld)
+		if !inForce {
+			return
 		}
 	}
 	growth := trafficspec.Size(next)

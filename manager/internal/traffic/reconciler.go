@@ -30,7 +30,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/trafficspec"
 )
 
-// Setup adds the controller that writes the status of CircuitBreakers and FaultInjections, a namespace at a time.
+// Setup adds the controller that writes the status of CircuitBreakers, FaultInjections and CacheFilters, a namespace at a time.
 func Setup(mgr ctrl.Manager) error {
 	byNamespace := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, object client.Object) []ctrl.Request {
 		return []ctrl.Request{{NamespacedName: client.ObjectKey{Name: object.GetNamespace()}}}
@@ -45,6 +45,7 @@ func Setup(mgr ctrl.Manager) error {
 		}).
 		Watches(&v1alpha1.CircuitBreaker{}, byNamespace).
 		Watches(&v1alpha1.FaultInjection{}, byNamespace).
+		Watches(&v1alpha1.CacheFilter{}, byNamespace).
 		Watches(&corev1.Pod{}, byNamespace).
 		Watches(&corev1.ConfigMap{}, byNamespace).
 		Watches(&coordinationv1.Lease{}, byNamespace, builder.WithPredicates(acksAndBudgets)).
@@ -69,7 +70,8 @@ type survey struct {
 // Reconcile takes a namespace as the request's name.
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 	snap, err := readSnapshot(ctx, r.client, req.Name)
-	if err != nil || len(snap.breakers)+len(snap.injections) == 0 {
+	var filters v1alpha1.CacheFilterList
+	if err = cmp.Or(err, r.client.List(ctx, &filters, client.InNamespace(req.Name))); err != nil || len(snap.breakers)+len(snap.injections)+len(filters.Items) == 0 {
 		return ctrl.Result{}, err
 	}
 	var pods corev1.PodList
@@ -77,11 +79,15 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		return ctrl.Result{}, fmt.Errorf("list pods: %w", err)
 	}
 	s := &survey{snapshot: snap, now: time.Now()}
-	_, s.problems = snap.section(pods.Items)
-	if s.members, err = r.members(ctx, pods.Items); err != nil {
+	acks := map[string]*ledger.Ack{}
+	if s.members, err = r.members(ctx, pods.Items, acks); err != nil {
 		return ctrl.Result{}, err
 	}
+	_, s.problems = snap.section(pods.Items, acks)
 	var errs []error
+	for i := range filters.Items {
+		errs = append(errs, r.reportFilter(ctx, s.members, &filters.Items[i]))
+	}
 	for i := range s.breakers {
 		errs = append(errs, r.reportBreaker(ctx, s, &s.breakers[i]))
 	}
@@ -94,7 +100,8 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	return ctrl.Result{RequeueAfter: max(time.Until(s.next), time.Millisecond)}, nil
 }
 
-func (r *reconciler) members(ctx context.Context, pods []corev1.Pod) ([]member, error) {
+// members also puts the acknowledgements that there are into acks.
+func (r *reconciler) members(ctx context.Context, pods []corev1.Pod, acks map[string]*ledger.Ack) ([]member, error) {
 	var members []member
 	for i := range pods {
 		pod := &pods[i]
@@ -106,11 +113,11 @@ func (r *reconciler) members(ctx context.Context, pods []corev1.Pod) ([]member, 
 		if err := r.client.Get(ctx, key, &lease); client.IgnoreNotFound(err) != nil {
 			return nil, fmt.Errorf("read the Lease %s: %w", key, err)
 		}
-		m := member{name: pod.Name, labels: pod.Labels}
+		m := member{name: pod.Name, labels: pod.Labels, filters: trafficspec.FiltersOf(pod)}
 		if ack, err := ledger.DecodeAck(lease.Annotations); err != nil {
 			m.ack.Problem = err.Error()
 		} else if ack != nil {
-			m.ack = *ack
+			m.ack, acks[string(pod.UID)] = *ack, ack
 		}
 		members = append(members, m)
 	}
@@ -139,6 +146,13 @@ func (r *reconciler) reportBreaker(ctx context.Context, s *survey, breaker *v1al
 		status.State = v1alpha1.StateClosed
 		if i := slices.IndexFunc(status.Rules, func(r v1alpha1.BreakerRuleStatus) bool { return r.OpenedAt != nil }); i >= 0 {
 			status.State = status.Rules[i].State
+		}
+		until, more := s.now.Truncate(spentEvery), false
+		if status.State != old.State {
+			until = s.now
+		}
+		if status.Spent, more = spentRequests(breaker, lease, pods, until); more {
+			s.next = earlier(s.next, s.now.Truncate(spentEvery).Add(spentEvery))
 		}
 	}
 	status.Enforcement = enforcement(old.Enforcement, &want.Source, pods, known)

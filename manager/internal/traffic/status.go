@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -26,6 +28,8 @@ const (
 	reasonUncovered  = "EgressNotCovered"
 	reasonNoBudget   = "BudgetUnavailable"
 	reasonExpired    = "Expired"
+	reasonTooOld     = "SidecarTooOld"
+	reasonRestart    = "RestartNeeded"
 )
 
 // problem is why an object is not Ready. The zero value is none.
@@ -33,9 +37,14 @@ type problem struct{ reason, message string }
 
 // member is a running meshed pod, with what its proxy last said.
 type member struct {
-	name   string
-	labels labels.Set
-	ack    ledger.Ack
+	name    string
+	labels  labels.Set
+	ack     ledger.Ack
+	filters rules.Filters
+}
+
+func sidecarTooOld(needs, pods []string) problem {
+	return problem{reasonTooOld, fmt.Sprintf("This needs a sidecar that knows %v, and any earlier version stays in force. Restart these pods to give them the current one: %s.", needs, strings.Join(pods, ", "))}
 }
 
 func selected(members []member, source *rules.Source) []member {
@@ -63,18 +72,23 @@ func enforcement(old v1alpha1.Enforcement, want *rules.Source, pods []member, kn
 			pending = cmp.Or(pending, problem{reasonPending, fmt.Sprintf("Waiting for the proxy of pod %s to acknowledge this version.", pod.name)})
 		}
 	}
-	if len(pods) == 0 {
+	return summarize(old, want, enforcing, len(pods), cmp.Or(known, unreadable, uncovered), pending)
+}
+
+// summarize makes the Ready condition of a problem, or failing that of what is pending.
+func summarize(old v1alpha1.Enforcement, want *rules.Source, enforcing, pods int, found, pending problem) v1alpha1.Enforcement {
+	if pods == 0 {
 		pending = problem{reasonNoPods, `The selector matches no meshed pod in this namespace. Check it, and that the workload has ctrlmesh.dev/inject: "true".`}
 	}
 	ready := metav1.Condition{
 		Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, ObservedGeneration: want.Generation,
 		Reason: reasonEnforced, Message: "Every selected pod has this version.",
 	}
-	if p := cmp.Or(known, unreadable, uncovered, pending); p.reason != "" {
+	if p := cmp.Or(found, pending); p.reason != "" {
 		ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, p.reason, fmt.Sprintf("%.2000s", p.message)
 	}
 	status := v1alpha1.Enforcement{
-		ObservedGeneration: want.Generation, Conditions: slices.Clone(old.Conditions), Enforcing: fmt.Sprintf("%d/%d", enforcing, len(pods)),
+		ObservedGeneration: want.Generation, Conditions: slices.Clone(old.Conditions), Enforcing: fmt.Sprintf("%d/%d", enforcing, pods),
 	}
 	meta.SetStatusCondition(&status.Conditions, ready)
 	return status
@@ -129,6 +143,27 @@ func budgetOf(entry *rules.Breaker, rule *rules.BreakerRule, budgets *rules.Budg
 		}
 	}
 	return budget
+}
+
+// spentEvery bounds how often a busy Trip rule makes its breaker's status change.
+const spentEvery = 5 * time.Second
+
+// spentRequests adds what the Lease and the pods have to what the status has, which outlasts pods. Requests after until
+// are left for later, and then more is true.
+func spentRequests(breaker *v1alpha1.CircuitBreaker, lease *coordinationv1.Lease, pods []member, until time.Time) (list []v1alpha1.SpentRequest, more bool) {
+	var known []rules.Spend
+	for _, s := range breaker.Status.Spent {
+		known = append(known, rules.Spend{Time: s.Time.Time, Rule: s.Rule, Pod: s.Pod, Verb: s.Verb, Resource: s.Resource, Namespace: s.Namespace, Name: s.Name})
+	}
+	reported := rules.DecodeSpent(lease.Annotations)
+	for _, pod := range pods {
+		reported = append(reported, pod.ack.Traffic.Sources[string(breaker.UID)].Spent...)
+	}
+	due := slices.DeleteFunc(slices.Clone(reported), func(s rules.Spend) bool { return s.Time.After(until) || s.Time.IsZero() })
+	for _, s := range rules.LatestSpent(known, due) {
+		list = append(list, v1alpha1.SpentRequest{Time: metav1.NewMicroTime(s.Time), Rule: s.Rule, Pod: s.Pod, Verb: s.Verb, Resource: s.Resource, Namespace: s.Namespace, Name: s.Name})
+	}
+	return list, len(due) < len(reported)
 }
 
 // earlier takes the zero time as never.

@@ -91,7 +91,7 @@ func (f *fixture) annotateLease(name, key, value string) {
 
 // compile stores the ledger, and returns its section.
 func (f *fixture) compile() rules.Traffic {
-	section, err := traffic.Compile(f.t.Context(), f, f.ns, []corev1.Pod{f.pod})
+	section, err := traffic.Compile(f.t.Context(), f, f.ns, []corev1.Pod{f.pod}, nil)
 	require.NoError(f.t, err)
 	text, err := (&ledger.Ledger{Traffic: section}).Encode()
 	require.NoError(f.t, err)

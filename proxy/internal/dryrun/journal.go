@@ -130,6 +130,9 @@ func (j *journal) noteRead(info *request.Info, resp *http.Response) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if read := (preview.Read{Resource: info.GroupResource().String(), Namespace: info.ObjectNamespace()}); resp.StatusCode == http.StatusOK {
+		if read.Resource == "secrets" { // For suggest's CacheFilter. Other selectors would only use up maxReads.
+			read.Labels, read.Fields = fmt.Sprintf("%.500s", info.Query.Get("labelSelector")), fmt.Sprintf("%.500s", info.Query.Get("fieldSelector"))
+		}
 		j.report.Reads = appendNew(j.report.Reads, read, maxReads)
 	} else if status.Message != "" {
 		j.report.Denied = appendNew(j.report.Denied, shorten(status.Message), maxDenied)

@@ -80,14 +80,8 @@ func (f *Fence) Stage(r *http.Request, next http.RoundTripper) (*http.Response, 
 }
 
 func targetOf(info *request.Info) state.Target {
-	target := state.Target{Resource: info.GroupResource(), Object: ownership.Object{Namespace: info.ObjectNamespace(), Name: info.Name}, Lock: info.Lock}
-	switch info.APIGroup {
-	case "":
-		target.Incidental = info.Lock || info.Resource == "events" || info.Subresource == "token"
-	case "events.k8s.io", "coordination.k8s.io", "authentication.k8s.io", "authorization.k8s.io":
-		target.Incidental = true
-	}
-	return target
+	object := ownership.Object{Namespace: info.ObjectNamespace(), Name: info.Name}
+	return state.Target{Resource: info.GroupResource(), Object: object, Lock: info.Lock, Incidental: info.IsIncidental()}
 }
 
 // mayStillLand reports whether a write may be stored later, for all that its answer says. A 5xx can mean that the

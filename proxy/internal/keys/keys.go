@@ -3,8 +3,6 @@
 package keys
 
 import (
-	"hash/maphash"
-	"maps"
 	"math"
 	"strconv"
 	"strings"
@@ -15,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/objectmap"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/wire"
 )
 
@@ -36,7 +35,7 @@ func (s *Store) Table(resource *ownership.Resource) *Table {
 	}
 	name := resource.GroupResource()
 	if s.tables[name] == nil || s.tables[name].source != resource.Key {
-		s.tables[name] = &Table{source: resource.Key, seed: maphash.MakeSeed(), present: map[id]entry{}, departed: map[id]departure{}}
+		s.tables[name] = &Table{source: resource.Key}
 	}
 	return s.tables[name]
 }
@@ -44,21 +43,14 @@ func (s *Store) Table(resource *ownership.Resource) *Table {
 // Table is one resource's objects. All of the pod's watches of that resource share it.
 type Table struct {
 	source ownership.KeySource
-	seed   maphash.Seed
 
-	mu       sync.Mutex
-	present  map[id]entry
-	departed map[id]departure
-	// peak is the most that present has held since it was allocated.
-	peak      int
+	mu        sync.Mutex
+	present   objectmap.Map[entry]
+	departed  objectmap.Map[departure]
 	watches   int
 	watched   bool
 	nextSweep time.Time
 }
-
-// id is a hash of an object's namespace and name, which is smaller than they are. Among a million objects, the chance
-// that any two collide is one in 30 million.
-type id uint64
 
 type entry struct {
 	key     string
@@ -73,15 +65,11 @@ type departure struct {
 	at      time.Time
 }
 
-func (t *Table) idOf(namespace, name string) id {
-	return id(maphash.Comparable(t.seed, [2]uint64{maphash.String(t.seed, namespace), maphash.String(t.seed, name)}))
-}
-
 // Key returns the key of an object that the operator has been given.
 func (t *Table) Key(namespace, name string) (key ownership.Key, known bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	found, known := t.present[t.idOf(namespace, name)]
+	found, known := t.present.Get(objectmap.IDOf(namespace, name))
 	return ownership.Key{From: t.source, Value: found.key}, known
 }
 
@@ -107,27 +95,27 @@ func (t *Table) BeginList(everything bool) {
 	if t.watches > 0 || t.watched && !everything {
 		return
 	}
-	for object := range t.present {
+	for object := range t.present.All() {
 		if t.watched {
-			t.departed[object] = departure{math.MaxUint64, now}
+			t.departed.Set(object, departure{math.MaxUint64, now})
 		}
 	}
-	t.present, t.peak = map[id]entry{}, 0
+	t.present = objectmap.Map[entry]{}
 }
 
 // Judge records an object on its way to the operator, and says how to deliver it. reads says whether it is in the view.
 func (t *Table) Judge(item wire.Item, key string, reads bool) wire.Verdict {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	object := t.idOf(item.Namespace, item.Name)
-	known, present := t.present[object]
-	left, departed := t.departed[object]
+	object := objectmap.IDOf(item.Namespace, item.Name)
+	known, present := t.present.Get(object)
+	left, departed := t.departed.Get(object)
 	if !reads && !present && !departed {
 		return wire.Drop
 	}
 	version, _ := strconv.ParseUint(item.ResourceVersion(), 10, 64) // Without one, each counts as the latest.
 	latest := version == 0 || present && version >= known.version || !present && (!departed || version >= left.version || left.version == math.MaxUint64)
-	if len(t.departed) > 0 {
+	if t.departed.Len() > 0 {
 		t.sweep(time.Now())
 	}
 	switch {
@@ -135,8 +123,8 @@ func (t *Table) Judge(item wire.Item, key string, reads bool) wire.Verdict {
 		return wire.Drop // This watch has been told already.
 	case !reads:
 		if latest {
-			t.remove(object)
-			t.departed[object] = departure{version, time.Now()}
+			t.present.Delete(object)
+			t.departed.Set(object, departure{version, time.Now()})
 		}
 		if item.Event == watch.Modified || item.Event == watch.Deleted {
 			return wire.PassAsDeleted
@@ -144,7 +132,7 @@ func (t *Table) Judge(item wire.Item, key string, reads bool) wire.Verdict {
 		return wire.Drop
 	case item.Event == watch.Deleted:
 		if latest {
-			t.remove(object)
+			t.present.Delete(object)
 		}
 		return wire.Pass
 	}
@@ -153,9 +141,8 @@ func (t *Table) Judge(item wire.Item, key string, reads bool) wire.Verdict {
 		if known.key != key {
 			known.key = strings.Clone(key)
 		}
-		delete(t.departed, object)
-		t.present[object] = entry{known.key, version, arrived}
-		t.peak = max(t.peak, len(t.present))
+		t.departed.Delete(object)
+		t.present.Set(object, entry{known.key, version, arrived})
 	}
 	if arrived {
 		return wire.PassAsAdded
@@ -163,16 +150,14 @@ func (t *Table) Judge(item wire.Item, key string, reads bool) wire.Verdict {
 	return wire.Pass
 }
 
-// remove also gives memory back, which a Go map does not do by itself.
-func (t *Table) remove(object id) {
-	if delete(t.present, object); len(t.present) < t.peak/2 {
-		t.present, t.peak = maps.Collect(maps.All(t.present)), len(t.present)
-	}
-}
-
 func (t *Table) sweep(now time.Time) {
-	if now.After(t.nextSweep) {
-		maps.DeleteFunc(t.departed, func(_ id, d departure) bool { return now.Sub(d.at) > departureMemory })
-		t.departed, t.nextSweep = maps.Collect(maps.All(t.departed)), now.Add(time.Minute)
+	if !now.After(t.nextSweep) {
+		return
+	}
+	t.nextSweep = now.Add(time.Minute)
+	for object, left := range t.departed.All() {
+		if now.Sub(left.at) > departureMemory {
+			t.departed.Delete(object)
+		}
 	}
 }

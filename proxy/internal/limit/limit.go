@@ -2,7 +2,6 @@
 package limit
 
 import (
-	"context"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -30,6 +29,10 @@ type Limiter struct {
 	current atomic.Pointer[ruleSet]
 	waiting atomic.Int32
 	started time.Time
+
+	mu sync.Mutex
+	// spent has the latest requests that spent a Trip budget of the pod's own, of all breakers together.
+	spent []ownSpend
 }
 
 // ruleSet never changes. What must outlast it is in each rule's usage and each breaker's shared budgets.
@@ -123,53 +126,6 @@ func (r *rule) known() rules.Budget {
 		return budgets.Rules[r.key]
 	}
 	return rules.Budget{}
-}
-
-// verdict is a budget's reply to one request.
-type verdict struct {
-	ok   bool
-	wait time.Duration
-	err  error
-}
-
-func (r *rule) spend(budget *rules.Budget, pod rules.PodID, maxWait time.Duration) (a verdict) {
-	if r.Action == rules.Trip {
-		a.ok = budget.Trip(r.BreakerRule, pod, time.Now())
-	} else {
-		a.wait, a.ok = budget.Reserve(r.Rate, maxWait, time.Now())
-	}
-	return a
-}
-
-// charge spends one request of a rule's budget and counts the outcome. An audit does not wait for the cluster.
-func (s *Limiter) charge(ctx context.Context, r *rule, maxWait time.Duration, refusable bool) verdict {
-	count := func(a verdict) {
-		if !a.ok && refusable {
-			r.refused.Add(1)
-		} else if a.wait > 0 {
-			r.delayed.Add(1)
-		}
-	}
-	var a verdict
-	switch known := r.known(); {
-	case r.Action == rules.Trip && known.Open(r.RecoverAfter, time.Now()):
-	case !r.Shared:
-		r.mu.Lock()
-		a = r.spend(&r.budget, s.opts.Pod, maxWait)
-		r.mu.Unlock()
-		if r.Action == rules.Trip && !a.ok {
-			s.opts.Changed()
-		}
-	case r.breaker.Audit:
-		r.breaker.shared.submit(context.Background(), r, maxWait, count)
-		return verdict{ok: true}
-	default:
-		done := make(chan verdict, 1)
-		r.breaker.shared.submit(ctx, r, maxWait, func(a verdict) { done <- a })
-		a = <-done
-	}
-	count(a)
-	return a
 }
 
 // Status describes one rule.

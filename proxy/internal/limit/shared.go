@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -43,27 +44,53 @@ type sharedBudgets struct {
 	last *unstructured.Unstructured
 }
 
-// charge is one request for budget or, with no rule, for a fresh look at the Lease.
+// charge is one request's need of several budgets or, with no rules, of a fresh look at the Lease.
 type charge struct {
-	rule     *rule
-	maxWait  time.Duration
+	rules   []*rule
+	maxWait time.Duration
+	request rules.Spend
+
 	deadline time.Time
 	// abandoned returns an error once nobody waits for the answer.
 	abandoned func() error
-	reply     func(verdict)
+	reply     func([]verdict)
 }
 
-func (s *sharedBudgets) refresh() { s.submit(context.Background(), nil, 0, func(verdict) {}) }
+// spend goes through the rules in order, up to the first that refuses or delays the request. spent is the request, if it
+// has passed a Trip rule and was not refused.
+func (c *charge) spend(budgets *rules.Budgets, pod rules.PodID) (verdicts []verdict, spent []rules.Spend) {
+	for _, r := range c.rules {
+		budget := budgets.Rules[r.key]
+		v := r.spend(&budget, pod, c.maxWait)
+		budgets.Rules[r.key], verdicts = budget, append(verdicts, v)
+		if !v.ok {
+			return verdicts, nil
+		}
+		if r.Action == rules.Trip && spent == nil {
+			c.request.Rule = r.Name
+			spent = []rules.Spend{c.request}
+		}
+		if v.holdsUp(r.breaker.Audit) {
+			break
+		}
+	}
+	return verdicts, spent
+}
+
+func (c *charge) fail(err error) { c.reply([]verdict{{err: err}}) }
+
+func (s *sharedBudgets) refresh() { s.submit(context.Background(), charge{}, func([]verdict) {}) }
 
 // submit calls reply exactly once.
-func (s *sharedBudgets) submit(ctx context.Context, r *rule, maxWait time.Duration, reply func(verdict)) {
+func (s *sharedBudgets) submit(ctx context.Context, c charge, reply func([]verdict)) {
+	c.deadline, c.abandoned, c.reply = time.Now().Add(spendTimeout), ctx.Err, reply
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.queue) >= maxQueued {
-		reply(verdict{err: fmt.Errorf("%d requests already wait for the Lease %s", maxQueued, s.lease)})
+		c.fail(fmt.Errorf("%d requests already wait for the Lease %s", maxQueued, s.lease))
 		return
 	}
-	s.queue = append(s.queue, charge{rule: r, maxWait: maxWait, deadline: time.Now().Add(spendTimeout), abandoned: ctx.Err, reply: reply})
+	s.queue = append(s.queue, c)
 	if !s.working {
 		s.working = true
 		go s.work()
@@ -78,7 +105,7 @@ func (s *sharedBudgets) take(batch []charge) []charge {
 	batch = slices.DeleteFunc(batch, func(c charge) bool {
 		err := c.abandoned()
 		if err != nil {
-			c.reply(verdict{err: err})
+			c.fail(err)
 		}
 		return err != nil
 	})
@@ -101,7 +128,7 @@ func (s *sharedBudgets) work() {
 		batch = slices.DeleteFunc(batch, func(c charge) bool {
 			late := !errors.Is(err, errStale) && time.Now().After(c.deadline)
 			if late {
-				c.reply(verdict{err: fmt.Errorf("the Lease %s: %w", s.lease, err)})
+				c.fail(fmt.Errorf("the Lease %s: %w", s.lease, err))
 			}
 			return late
 		})
@@ -119,7 +146,7 @@ func (s *sharedBudgets) work() {
 var errStale = errors.New("it must be read again")
 
 // attempt tries once to answer a batch.
-func (s *sharedBudgets) attempt(batch []charge) ([]verdict, error) {
+func (s *sharedBudgets) attempt(batch []charge) ([][]verdict, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), spendTimeout)
 	defer cancel()
 	var err error
@@ -134,17 +161,16 @@ func (s *sharedBudgets) attempt(batch []charge) ([]verdict, error) {
 	if err != nil {
 		return nil, err
 	}
-	verdicts, changed, opened := make([]verdict, len(batch)), false, false
+	var spent []rules.Spend
+	verdicts, before, opened := make([][]verdict, len(batch)), maps.Clone(budgets.Rules), false
 	for i, c := range batch {
-		if c.rule == nil {
-			opened = true
-			continue
-		}
-		before := budgets.Rules[c.rule.key]
-		budget := before
-		verdicts[i] = c.rule.spend(&budget, s.opts.Pod, c.maxWait)
-		budgets.Rules[c.rule.key] = budget
-		changed, opened = changed || budget != before, opened || !budget.OpenedAt.Equal(before.OpenedAt)
+		var passed []rules.Spend
+		verdicts[i], passed = c.spend(budgets, s.opts.Pod)
+		spent, opened = append(spent, passed...), opened || c.rules == nil
+	}
+	changed := false
+	for key, budget := range budgets.Rules {
+		changed, opened = changed || budget != before[key], opened || !budget.OpenedAt.Equal(before[key].OpenedAt)
 	}
 	switch {
 	case changed:
@@ -152,6 +178,9 @@ func (s *sharedBudgets) attempt(batch []charge) ([]verdict, error) {
 			annotations = map[string]string{}
 		}
 		if annotations[rules.BudgetsAnnotation], err = budgets.Encode(); err != nil {
+			return nil, err
+		}
+		if err := rules.AppendSpent(annotations, spent); err != nil {
 			return nil, err
 		}
 		lease.SetAnnotations(annotations)

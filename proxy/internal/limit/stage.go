@@ -39,6 +39,24 @@ type admission struct {
 	watch, dryRun bool
 	// deadline is when Throttle rules must have let it go, once the first has met it.
 	deadline time.Time
+
+	// ahead are the hits in set that come after the rule at hand.
+	set   *ruleSet
+	ahead []match.Hit
+	// applied are the rules that it has met, and paid has the verdicts of shared ones, which come several at a time.
+	applied []*usage
+	paid    map[*usage]verdict
+}
+
+// patience is how much longer Throttle rules may hold the request.
+func (a *admission) patience() time.Duration {
+	switch {
+	case a.waiting.Load() > maxWaiting:
+		return 0
+	case a.deadline.IsZero():
+		return maxWait
+	}
+	return time.Until(a.deadline)
 }
 
 // admit returns the refusal of a request that may not go on, or nil.
@@ -50,19 +68,20 @@ func (s *Limiter) admit(r *http.Request) *http.Response {
 		}
 		a.watch, a.dryRun = info.IsWatch(), info.DryRun
 	}
-	var applied []*usage
 	// A request that has waited meets the rules that came meanwhile, but none twice.
-	for set, latest := (*ruleSet)(nil), s.current.Load(); set != latest; latest = s.current.Load() {
-		set = latest
+	for latest := s.current.Load(); a.set != latest; latest = s.current.Load() {
+		a.set = latest
 		var finished *breaker
-		for _, hit := range set.matcher.Match(r) {
-			switch rule := &set.rules[hit.Rule]; {
+		hits := a.set.matcher.Match(r)
+		for i, hit := range hits {
+			a.ahead = hits[i+1:]
+			switch rule := &a.set.rules[hit.Rule]; {
 			case rule.breaker == finished:
 			case rule.Action == rules.Allow:
 				rule.matched.Add(1)
 				finished = rule.breaker
-			case !slices.Contains(applied, rule.usage):
-				applied = append(applied, rule.usage)
+			case !slices.Contains(a.applied, rule.usage):
+				a.applied = append(a.applied, rule.usage)
 				if refusal := a.apply(rule, hit); refusal != nil && !rule.breaker.Audit {
 					return refusal
 				} else if refusal != nil {
@@ -89,7 +108,7 @@ func (a *admission) apply(r *rule, hit match.Hit) *http.Response {
 	case a.dryRun:
 		return nil
 	}
-	switch v := a.charge(a.ctx, r, 0, true); {
+	switch v := a.charge(r, 0); {
 	case v.ok:
 		return nil
 	case v.err != nil:
@@ -110,13 +129,11 @@ func (a *admission) throttle(r *rule) *http.Response {
 		if a.deadline.IsZero() {
 			a.deadline = time.Now().Add(maxWait)
 		}
-		remaining = time.Until(a.deadline)
+		a.waiting.Add(1)
 		defer a.waiting.Add(-1)
-		if a.waiting.Add(1) > maxWaiting {
-			remaining = 0
-		}
+		remaining = a.patience()
 	}
-	switch v := a.charge(a.ctx, r, remaining, !a.watch); {
+	switch v := a.charge(r, remaining); {
 	case (v.ok || a.watch) && r.breaker.Audit:
 		return nil
 	case v.ok || a.watch:

@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/labels"
+
 	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/glob"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
@@ -40,6 +42,8 @@ type Matcher struct {
 type resourceEntry struct {
 	spec                                        *rules.ResourceMatch
 	groups, resources, verbs, namespaces, names glob.Set
+	// objects is nil without an objectSelector.
+	objects labels.Selector
 
 	rule    int
 	permits bool
@@ -48,6 +52,21 @@ type resourceEntry struct {
 // namesLock reports whether the entry is meant for a lock, and has not only caught it with a wide pattern.
 func (e *resourceEntry) namesLock(name string) bool {
 	return slices.Contains(e.spec.Names, name) || slices.Contains(e.spec.Resources, "leases")
+}
+
+// selects comes after all other tests, since it may have to read the object.
+func (e *resourceEntry) selects(info *request.Info) bool {
+	switch {
+	case e.objects == nil:
+		return true
+	case info.IsList() || info.IsWatch():
+		return false
+	case info.Labels != nil:
+		if matches, known := info.Labels.Match(e.objects); known {
+			return matches
+		}
+	}
+	return !e.permits
 }
 
 // New takes rules that have passed their Check.
@@ -60,6 +79,9 @@ func New(list []Rule) *Matcher {
 				spec: spec, rule: i, permits: rule.Permits, groups: glob.NewSet(spec.Groups...), resources: glob.NewSet(spec.Resources...),
 				verbs: glob.NewSet(spec.Verbs...), namespaces: glob.NewSet(spec.Namespaces...), names: glob.NewSet(spec.Names...),
 			})
+			if spec.ObjectSelector != "" {
+				m.resources[len(m.resources)-1].objects, _ = labels.Parse(spec.ObjectSelector) // Check has parsed it.
+			}
 			m.hasNames = m.hasNames || len(spec.Names) > 0
 		}
 		for _, spec := range rule.Match.HTTP {
@@ -105,21 +127,25 @@ func (m *Matcher) Resource(info *request.Info) (hits []Hit) {
 	}
 	name := info.Name
 	if name == "" && info.Verb == request.Create && m.hasNames {
-		// The apiserver refuses a body that has no readable name. A generated name is matched by its prefix.
-		meta, _ := wire.ObjectMeta(info.ContentType, info.Body)
-		name = cmp.Or(meta.Name, meta.GenerateName)
+		name = NameInBody(info)
 	}
 	collection, lock, operations := info.Verb == request.DeleteCollection, mayBeLock(info), operations(info)
 	for i := range m.resources {
 		e := &m.resources[i]
 		for _, op := range operations {
 			if e.resources.Match(op.resource) && e.verbs.Match(op.verb) && e.groups.Match(info.APIGroup) && e.namespaces.Match(info.Namespace) &&
-				(e.names.Match(name) || collection && !e.permits) && (!lock || e.namesLock(name)) {
+				(e.names.Match(name) || collection && !e.permits) && (!lock || e.namesLock(name)) && e.selects(info) {
 				hits = add(hits, Hit{Rule: e.rule, Unbounded: collection && op.verb == request.Delete})
 			}
 		}
 	}
 	return hits
+}
+
+// NameInBody returns the name of what a create makes or, if that is to be generated, its prefix.
+func NameInBody(info *request.Info) string {
+	meta, _ := wire.ObjectMeta(info.ContentType, info.Body) // The apiserver refuses a body that has no readable name.
+	return cmp.Or(meta.Name, meta.GenerateName)
 }
 
 // mayBeLock reports whether a request is spared by rules that do not name its object. The proxy knows the lock only of

@@ -9,6 +9,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 )
@@ -29,10 +30,10 @@ type Metrics struct {
 	// RejectedHandshakes counts clients that refused the pod's certificate.
 	RejectedHandshakes prometheus.Counter
 
-	requests, filtered, fenced *prometheus.CounterVec
-	duration                   *prometheus.HistogramVec
-	watches                    *prometheus.GaugeVec
-	shard                      func() string
+	requests, filtered, fenced, selected, stripped *prometheus.CounterVec
+	duration, lag                                  *prometheus.HistogramVec
+	watches                                        *prometheus.GaugeVec
+	shard                                          func() string
 
 	mu        sync.Mutex
 	resources map[resource]struct{}
@@ -76,6 +77,13 @@ func New(registry prometheus.Registerer, source Source) *Metrics {
 			Name: "ctrlmesh_proxy_request_duration_seconds", Help: "Time until an answer begins, with any throttling and injected delay.",
 			Buckets: []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10, 30},
 		}, []string{"verb", "shard"}),
+		lag: with.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "ctrlmesh_proxy_reconcile_lag_seconds", Help: "Time from the event that brings a new object or generation to the leader's next write to it.",
+			Buckets: []float64{.01, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300, 900},
+		}, []string{"group", "resource", "shard"}),
+		selected: counter("ctrlmesh_proxy_cache_filter_reads_total",
+			"Lists and watches that a CacheFilter's selector was added to, by whether the apiserver accepted it.", "group", "resource", "accepted"),
+		stripped: counter("ctrlmesh_proxy_stripped_bytes_total", "Bytes of managed fields that a CacheFilter took out.", "group", "resource"),
 		watches: with.NewGaugeVec(prometheus.GaugeOpts{Name: "ctrlmesh_proxy_open_watches", Help: "Watches that are open now."},
 			[]string{"group", "resource"}),
 		filtered: counter("ctrlmesh_proxy_filtered_objects_total",
@@ -93,6 +101,23 @@ func New(registry prometheus.Registerer, source Source) *Metrics {
 func (m *Metrics) Filtered(info *request.Info) prometheus.Counter {
 	r := m.resource(info)
 	return m.filtered.WithLabelValues(r.group, r.name)
+}
+
+// Lag records a reconcile's lag. It is told only of sharded resources, which a config bounds.
+func (m *Metrics) Lag(name schema.GroupResource, lag time.Duration) {
+	m.lag.WithLabelValues(name.Group, name.Resource, m.shard()).Observe(lag.Seconds())
+}
+
+// Selected counts a read that a CacheFilter added a selector to.
+func (m *Metrics) Selected(info *request.Info, accepted bool) {
+	r := m.resource(info)
+	m.selected.WithLabelValues(r.group, r.name, strconv.FormatBool(accepted)).Inc()
+}
+
+// Stripped returns the counter of stripped bytes for a request's resource.
+func (m *Metrics) Stripped(info *request.Info) prometheus.Counter {
+	r := m.resource(info)
+	return m.stripped.WithLabelValues(r.group, r.name)
 }
 
 // Fenced counts a refused write.

@@ -9,6 +9,7 @@ import (
 	"path"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
@@ -43,6 +44,14 @@ type Info struct {
 	OtherLock bool
 	// Lookup is set for a read that a stage makes for itself; see NewLookup.
 	Lookup bool
+	// Labels are those of the request's object. It is nil for a request that has no one object.
+	Labels Labels
+}
+
+// Labels are read when a rule first asks for them.
+type Labels interface {
+	// Match reports whether a selector matches. known is false if the labels cannot be read.
+	Match(selector labels.Selector) (matches, known bool)
 }
 
 var factory = apirequest.RequestInfoFactory{
@@ -94,6 +103,11 @@ func (i *Info) IsWrite() bool {
 	return false
 }
 
+// MayCreate reports whether a write that names its object would create it, if it did not exist.
+func (i *Info) MayCreate() bool {
+	return i.Subresource == "" && (i.Verb == Update || strings.HasPrefix(i.ContentType, "application/apply-patch"))
+}
+
 // IsWatch reports whether the response is a stream of events.
 func (i *Info) IsWatch() bool { return i.IsResourceRequest && i.Verb == Watch }
 
@@ -104,6 +118,17 @@ func (i *Info) IsList() bool { return i.IsResourceRequest && i.Verb == List }
 func (i *Info) IsStreamingList() bool {
 	values := i.Query["sendInitialEvents"]
 	return i.IsWatch() && len(values) > 0 && values[0] != "0" && !strings.EqualFold(values[0], "false")
+}
+
+// IsIncidental reports whether a write is one that any pod makes beside its work: of a lock, an Event, a review or a token.
+func (i *Info) IsIncidental() bool {
+	switch i.APIGroup {
+	case "":
+		return i.Lock || i.Resource == "events" || i.Subresource == "token"
+	case "events.k8s.io", "coordination.k8s.io", "authentication.k8s.io", "authorization.k8s.io":
+		return true
+	}
+	return false
 }
 
 // IsEviction reports whether the request deletes a pod by evicting it.

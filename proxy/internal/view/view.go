@@ -15,6 +15,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/state"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/health"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/keys"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/load"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
@@ -30,6 +31,7 @@ type Filter struct {
 	Filtered func(*request.Info) prometheus.Counter
 	Keys     *keys.Store
 	Load     *load.Meter
+	Health   *health.Monitor
 
 	versions   versionGuard
 	exclusions exclusions
@@ -70,12 +72,8 @@ func (f *Filter) serve(r *http.Request, read *state.Read, next http.RoundTripper
 	if resource == nil || info.Lock {
 		return send(r, query, "", next)
 	}
-	if resource.ReadAll {
-		r.Header.Del("Accept-Encoding") // As fast as a filtered read; see request.AskReadable.
-		return send(r, query, "", next)
-	}
 
-	keep, end := f.judge(info, read.View, resource)
+	judge := f.newJudge(info, read.View, resource)
 	// A Table's rows say whose they are only in their objects.
 	if query.Get("includeObject") == "None" {
 		query.Set("includeObject", "Metadata")
@@ -83,13 +81,13 @@ func (f *Filter) serve(r *http.Request, read *state.Read, next http.RoundTripper
 	fetch := f.narrowed(r, query, read.View, resource, next)
 	if info.IsList() {
 		request.AskReadable(r)
-		return filterList(query, fetch, keep) // Only a watch has anything to end.
+		return filterList(query, fetch, judge.keep) // Only a watch has anything to end.
 	}
 	resp, err := fetch()
 	if events := request.EventsOf(resp); events != nil {
-		events.Edit((&wire.EventFilter{Keep: keep, Table: strings.Contains(r.Header.Get("Accept"), "Table")}).Filter)
+		events.Edit((&wire.EventFilter{Keep: judge.keep, Bookmark: judge.lag.EndInitial, Table: strings.Contains(r.Header.Get("Accept"), "Table")}).Filter)
 	}
-	request.OnClose(resp, end)
+	request.OnClose(resp, judge.end)
 	return resp, err
 }
 
@@ -103,7 +101,7 @@ func (f *Filter) narrowed(r *http.Request, query url.Values, view *ownership.Vie
 			requirement = own + "," + requirement
 		}
 		query.Set("labelSelector", requirement)
-	} else if info := request.From(r.Context()); info.Namespace == "" && info.Name == "" {
+	} else if info := request.From(r.Context()); info.Namespace == "" && info.Name == "" && !resource.ReadAll {
 		excluded = f.exclusions.selector(f.Namespaces(r.Context()), view, resource, query.Get("continue") != "")
 	}
 	return func() (*http.Response, error) {

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -71,6 +72,12 @@ func DeleteIsDryRun(contentType string, body []byte) bool {
 
 // EvictionIsDryRun reports whether the Eviction in a request's body asks for a dry run.
 func EvictionIsDryRun(contentType string, body []byte) bool {
+	options, err := EvictionOptions(contentType, body)
+	return err == nil && len(options.DryRun) > 0
+}
+
+// EvictionOptions reads the DeleteOptions of the Eviction in a request's body.
+func EvictionOptions(contentType string, body []byte) (metav1.DeleteOptions, error) {
 	const evictionOptions = 2
 	var eviction struct {
 		Options metav1.DeleteOptions `json:"deleteOptions"`
@@ -82,7 +89,7 @@ func EvictionIsDryRun(contentType string, body []byte) bool {
 		}
 		return eviction.Options.Unmarshal(options)
 	})
-	return err == nil && len(eviction.Options.DryRun) > 0
+	return eviction.Options, err
 }
 
 // Decode reads a body into target or, if it is protobuf, hands the object's own message to fromProto.
@@ -132,4 +139,31 @@ func EditMeta(contentType string, body []byte, edit func(*metav1.ObjectMeta)) ([
 		return meta.Marshal()
 	}, unknownRaw, objectMetadata)
 	return slices.Concat(magic, unknown), err
+}
+
+// DefaultVersion gives a resourceVersion to the object or merge patch in a body that is JSON or protobuf, and changes
+// nothing else. It returns nil if the body has one.
+func DefaultVersion(contentType string, body []byte, version string) (edited []byte, err error) {
+	var own string
+	if mediaType(contentType) == protobufType {
+		edited, err = EditMeta(contentType, body, func(meta *metav1.ObjectMeta) { own, meta.ResourceVersion = meta.ResourceVersion, version })
+	} else {
+		var object, meta members
+		if err = json.Unmarshal(body, &object); err == nil && object["metadata"] != nil {
+			err = json.Unmarshal(object["metadata"], &meta)
+		}
+		if err != nil || object == nil {
+			return nil, cmp.Or(err, errMalformed)
+		}
+		if own = meta.text("resourceVersion"); meta == nil {
+			meta = members{}
+		}
+		meta["resourceVersion"], _ = json.Marshal(version) // A string always encodes, and so does what was just decoded.
+		object["metadata"], _ = json.Marshal(meta)
+		edited, err = json.Marshal(object)
+	}
+	if own != "" && own != "0" {
+		return nil, err
+	}
+	return edited, err
 }

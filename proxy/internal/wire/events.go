@@ -89,6 +89,8 @@ type EventFilter struct {
 	// Table says that the watch may be of a Table. Only its first event names the columns, so if that one is
 	// dropped they are moved to the next.
 	Table bool
+	// Bookmark, unless nil, is called for each one.
+	Bookmark func()
 
 	columns []byte
 	begun   bool
@@ -104,6 +106,8 @@ func (f *EventFilter) Filter(format Format, event []byte) ([]byte, error) {
 	verdict := Pass
 	if err == nil && !aboutNoObject(typ) {
 		verdict, err = id.judged(f.Keep, format, typ)
+	} else if f.Bookmark != nil && string(typ) == string(watch.Bookmark) {
+		f.Bookmark()
 	}
 	switch verdict {
 	case PassAsAdded:

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"slices"
+	"strconv"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"k8s.io/apimachinery/pkg/watch"
@@ -34,6 +35,7 @@ type Keep func(Item) Verdict
 
 // More field numbers of ObjectMeta, of a map's entry and of an OwnerReference.
 const (
+	metaGeneration, metaManagedFields                    protowire.Number = 7, 17
 	metaVersion, metaLabels, metaAnnotations, metaOwners protowire.Number = 6, 11, 12, 13
 	entryKey, entryValue                                 protowire.Number = 1, 2
 	ownerKind, ownerName                                 protowire.Number = 1, 3
@@ -46,6 +48,24 @@ func (i Item) ResourceVersion() string {
 		return borrow(version)
 	}
 	return jsonText(i.metadata, "resourceVersion")
+}
+
+// Generation returns the object's, or 0.
+func (i Item) Generation() int64 {
+	if i.format == JSON {
+		return jsonInteger(i.metadata, "generation")
+	}
+	for msg := i.metadata; len(msg) > 0; {
+		number, _, rest, err := nextField(msg)
+		if number == metaGeneration {
+			generation, _ := protowire.ConsumeVarint(msg[1:]) // Its tag takes one byte.
+			return int64(generation)
+		}
+		if msg = rest; err != nil {
+			break
+		}
+	}
+	return 0
 }
 
 // Label returns a label's value, or "".
@@ -76,6 +96,40 @@ func (i Item) Owner(kind string) string {
 		}
 	}
 	return ""
+}
+
+// Lacks reports whether the object has no status condition of a type that is True for its generation. It is false for
+// protobuf, in which a status cannot be read without its schema.
+func (i Item) Lacks(condition string) bool {
+	if i.format == Protobuf {
+		return false
+	}
+	// The apiserver writes the status after the metadata.
+	c := cursor{b: i.metadata}
+	for c.skip(); c.more('}'); c.skip() {
+		if string(c.key()) != "status" {
+			continue
+		}
+		for found := c.find("conditions") && c.enter('['); found && c.more(']'); c.skip() {
+			if entry := c.b[c.i:]; jsonText(entry, "type") == condition {
+				observed := jsonInteger(entry, "observedGeneration")
+				return jsonText(entry, "status") != "True" || observed > 0 && observed < i.Generation()
+			}
+		}
+		break
+	}
+	return true
+}
+
+func jsonInteger(object []byte, member string) int64 {
+	c := cursor{b: object}
+	if !c.find(member) {
+		return 0
+	}
+	start := c.i
+	c.skip()
+	value, _ := strconv.ParseInt(borrow(c.b[start:c.i]), 10, 64)
+	return value
 }
 
 // jsonText follows a path of members to a string.

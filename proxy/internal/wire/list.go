@@ -24,22 +24,28 @@ func (p Page) Skipped() bool { return p.Kept == 0 && p.Continue != "" }
 // FilterList copies a list or Table from src to dst without the objects that keep refuses, and without the
 // count of remaining items, which would include them.
 func FilterList(dst io.Writer, src io.Reader, format Format, keep Keep) (Page, error) {
+	l := &list{src: source{r: src}, dst: dst, keep: keep, format: format}
+	err := l.run()
+	return l.page, err
+}
+
+func (l *list) run() error {
 	buf := gatherBuffers.Get().(*[gather]byte)
 	defer gatherBuffers.Put(buf)
-	l := &list{src: source{r: src}, dst: dst, out: buf[:0], keep: keep, format: format}
+	l.out = buf[:0]
 	defer l.src.release()
 
 	filter := l.filterJSON
-	if format == Protobuf {
+	if l.format == Protobuf {
 		filter = l.filterProto
 	}
 	if err := filter(); err != nil {
-		return l.page, err
+		return err
 	}
 	if !l.page.Skipped() {
 		l.flush()
 	}
-	return l.page, l.err
+	return l.err
 }
 
 // Copy is io.Copy with the same gathered writes as FilterList.
@@ -67,10 +73,12 @@ func Copy(dst io.Writer, src io.Reader) error {
 }
 
 type list struct {
-	src    source
-	keep   Keep
-	format Format
-	page   Page
+	src source
+	// Either keep judges the objects, or all pass without their managed fields, and stripped is told their size.
+	keep     Keep
+	stripped func(bytes int)
+	format   Format
+	page     Page
 
 	dst io.Writer
 	out []byte
@@ -96,6 +104,10 @@ func (l *list) flush() {
 
 // judge counts an object, and reports whether it passes.
 func (l *list) judge(id identity) (bool, error) {
+	if l.keep == nil {
+		l.page.Kept++
+		return true, l.err
+	}
 	verdict, err := id.judged(l.keep, l.format, nil)
 	kept := verdict != Drop
 	if err != nil {

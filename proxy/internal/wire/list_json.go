@@ -49,7 +49,7 @@ func (l *list) filterJSON() error {
 		case array && (key == "items" || key == "rows"):
 			err = l.filterJSONArray(key == "rows")
 		default:
-			err = l.copyJSONValue(key == "metadata")
+			err = l.copyJSONValue(key == "metadata" && l.keep != nil)
 		}
 		if err != nil {
 			return err
@@ -89,7 +89,7 @@ func (l *list) filterJSONArray(rows bool) error {
 			if !first {
 				l.emit([]byte(","))
 			}
-			l.emit(text[start:])
+			l.emitJSONObject(text[start:])
 			first = false
 		}
 	}

@@ -90,10 +90,10 @@ func (l *list) filterProtoItems(left int) error {
 			return err
 		}
 		kept := true
-		switch num {
-		case objectMetadata:
+		switch {
+		case num == objectMetadata && l.keep != nil:
 			err = l.editProtoListMeta(text[header:])
-		case listItems:
+		case num == listItems:
 			var id identity
 			if id, err = protoIdentity(text[header:]); err == nil {
 				kept, err = l.judge(id)
@@ -105,6 +105,17 @@ func (l *list) filterProtoItems(left int) error {
 		if !kept {
 			gap += len(text)
 			continue
+		}
+		if num == listItems && l.keep == nil {
+			object, err := stripProto(text[header:])
+			if err != nil {
+				return err
+			}
+			if len(object) < size {
+				shorter := appendField(nil, num, object)
+				l.stripped(len(text) - len(shorter))
+				gap, text = gap+len(text)-len(shorter), shorter
+			}
 		}
 		l.emitGap(gap)
 		l.emit(text)

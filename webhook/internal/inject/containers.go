@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
 const (
@@ -80,6 +81,9 @@ func (m *mesher) sidecar(c corev1.Container) (corev1.Container, error) {
 		corev1.EnvVar{Name: podspec.EnvServeAlias, Value: strconv.FormatBool(m.serveAlias)},
 		corev1.EnvVar{Name: podspec.EnvAccountFiles, Value: strings.Join(accountFiles(m.spec, m.containers), ":")},
 	)
+	if len(m.namespace.filters) > 0 {
+		c.Env = append(c.Env, corev1.EnvVar{Name: rules.FiltersEnv, Value: m.namespace.filters.Encode()})
+	}
 	c.VolumeMounts = slices.Concat(c.VolumeMounts, []corev1.VolumeMount{
 		{Name: keyVolume, MountPath: podspec.KeyDir},
 		{Name: trustVolume, MountPath: podspec.TrustVolumeDir},

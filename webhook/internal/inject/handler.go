@@ -13,8 +13,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
+	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/settings"
+	"ctrlmesh.dev/ctrlmesh/internal/trafficspec"
 	"ctrlmesh.dev/ctrlmesh/webhook/internal/report"
 )
 
@@ -74,6 +76,11 @@ func (h *Handler) admit(ctx context.Context, namespace string, meta *metav1.Obje
 	if err != nil {
 		return nil, nil, err
 	}
+	var filters v1alpha1.CacheFilterList
+	if err := h.Reader.List(ctx, &filters, client.InNamespace(namespace)); err != nil {
+		return nil, nil, fmt.Errorf("read the CacheFilters of its namespace: %w", err)
+	}
+	facts.filters = trafficspec.FiltersFor(filters.Items, meta.Labels)
 	more, err := mesh(pod, earlier, s, facts, h.ProxyImage)
 	return pod, append(warnings, more...), err
 }

@@ -18,6 +18,7 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/preview"
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/internal/settings"
 )
 
@@ -63,6 +64,8 @@ type namespaceFacts struct {
 	metav1.ObjectMeta
 	// limits are the items of all its LimitRanges.
 	limits []corev1.LimitRangeItem
+	// filters are the CacheFilters that select the pod.
+	filters rules.Filters
 }
 
 // mesher meshes one pod.

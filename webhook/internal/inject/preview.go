@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"ctrlmesh.dev/ctrlmesh/internal/preview"
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
 // readPreview notes whether the pod is a copy made by `ctrlmesh preview`, and refuses one that could not be isolated.
@@ -23,7 +24,7 @@ func (m *mesher) readPreview(annotations object) error {
 // asPreview puts the mode into a container's own spec, where no later edit of the pod can change it. The sidecar gets
 // another command, so that an older image fails rather than run a live operator.
 func (m *mesher) asPreview(c *corev1.Container) {
-	c.Env = append(c.Env, corev1.EnvVar{Name: preview.Env, Value: m.preview})
+	c.Env = append(c.Env, corev1.EnvVar{Name: preview.Env, Value: rules.AsVariable(m.preview)})
 	if c.RestartPolicy != nil {
 		c.Command = []string{proxyCommand, "preview"}
 	}

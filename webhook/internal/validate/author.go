@@ -68,6 +68,8 @@ func (v *ShardingConfigs) checkAuthor(ctx context.Context, user authenticationv1
 		where := "in all namespaces"
 		if a.Name != "" {
 			where = fmt.Sprintf("named %s/%s", a.Namespace, a.Name)
+		} else if a.Namespace != "" {
+			where = "in " + a.Namespace
 		}
 		found.problems = append(found.problems, field.Forbidden(a.path, fmt.Sprintf(
 			"%s may not %s %s %s, which this config would give the mesh a say over: get that permission, or have someone who holds it apply the config",

@@ -69,9 +69,10 @@ func (v *ShardingConfigs) Handle(ctx context.Context, req admission.Request) adm
 		return admission.Errored(http.StatusInternalServerError, err)
 	}
 	resources := found.checkResources(&config.Spec, &old.Spec, catalog)
+	found.checkLag(&config.Spec)
 	found.checkKeys(&config.Spec, catalog)
 	found.warnings = append(found.warnings, shardspec.Warnings(&config.Spec, catalog)...)
-	if err := v.checkAuthor(ctx, req.UserInfo, neededAccess(shardspec.LockOf(&config), resources), &found); err != nil {
+	if err := v.checkAuthor(ctx, req.UserInfo, append(neededAccess(shardspec.LockOf(&config), resources), undoAccess(&config)...), &found); err != nil {
 		return admission.Errored(http.StatusInternalServerError, err)
 	}
 

@@ -124,24 +124,26 @@ func (v *Traffic) checkMatches(object trafficObject, found *verdict) error {
 	}
 	for i, match := range object.matches {
 		for j, entry := range match.Resources {
-			groups := entry.Groups
-			if len(groups) == 0 || slices.Contains(groups, "*") {
-				groups = known.Groups()
-			}
-			for k, resource := range entry.Resources {
-				name, _, _ := strings.Cut(resource, "/")
-				if name == "*" || known.HasAny(groups, name) {
-					continue
-				}
-				path := object.list.Index(i).Child("match", "resources").Index(j).Child("resources").Index(k)
-				if meant, sure := known.Suggest(groups, name); sure {
-					found.problems = append(found.problems, field.Invalid(path, resource, "the cluster has no such resource: "+meant))
-				} else {
-					found.warnings = append(found.warnings, strings.TrimSuffix(
-						fmt.Sprintf("%s: the cluster has no resource %q, so this matches nothing until it exists; %s", path, name, meant), "; "))
-				}
-			}
+			found.checkNames(known, entry.Groups, entry.Resources, object.list.Index(i).Child("match", "resources").Index(j).Child("resources"))
 		}
 	}
 	return nil
+}
+
+func (found *verdict) checkNames(known apiresources.Catalog, groups, resources []string, path *field.Path) {
+	if len(groups) == 0 || slices.Contains(groups, "*") {
+		groups = known.Groups()
+	}
+	for i, resource := range resources {
+		name, _, _ := strings.Cut(resource, "/")
+		if name == "*" || known.HasAny(groups, name) {
+			continue
+		}
+		if meant, sure := known.Suggest(groups, name); sure {
+			found.problems = append(found.problems, field.Invalid(path.Index(i), resource, "the cluster has no such resource: "+meant))
+		} else {
+			found.warnings = append(found.warnings, strings.TrimSuffix(
+				fmt.Sprintf("%s: the cluster has no resource %q, so this matches nothing until it exists; %s", path.Index(i), name, meant), "; "))
+		}
+	}
 }

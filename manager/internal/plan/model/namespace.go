@@ -15,6 +15,9 @@ import (
 // Resync bounds how long a change that nothing watches goes unnoticed.
 const Resync = 30 * time.Second
 
+// QueryEvery is how often Prometheus is asked during a soak.
+const QueryEvery = 5 * time.Second
+
 // Namespace is one planning pass: a snapshot, the time, and the plan so far.
 type Namespace struct {
 	*Snapshot

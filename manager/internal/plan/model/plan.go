@@ -22,6 +22,10 @@ type Plan struct {
 	Clear []string
 	// Scale lists the old ReplicaSets to scale up.
 	Scale []Scale
+	// Undo lists the workloads to put back to an earlier revision.
+	Undo []Undo
+	// Queries are for Prometheus.
+	Queries []string
 	// Statuses is keyed by ShardingConfig. Finalized names the deleted ones that have nothing left to undo.
 	Statuses  map[string]v1alpha1.ShardingConfigStatus
 	Finalized []string
@@ -62,6 +66,9 @@ type Scale struct {
 	Workload, Revision string
 	Replicas           int
 }
+
+// Undo gives a workload the template of revision To, if its newest is still From.
+type Undo struct{ Workload, From, To string }
 
 // Event is worth telling the owner of a ShardingConfig.
 type Event struct {

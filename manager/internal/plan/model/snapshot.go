@@ -31,6 +31,25 @@ type Snapshot struct {
 	ShardLocks map[string]ShardLock
 	// Budgets are those that cover any of Pods.
 	Budgets []Budget
+	// OpenRules are the breakers' Trip rules that are open, or in Audit mode would be.
+	OpenRules []OpenRule
+	// Answers has what Prometheus last said to the queries of the previous plan.
+	Answers map[string]Answer
+}
+
+// OpenRule is a breaker's rule that has opened.
+type OpenRule struct {
+	Breaker, BreakerUID, Rule string
+	OpenedAt                  time.Time
+}
+
+// Answer is the result of a query.
+type Answer struct {
+	// At is when it was asked.
+	At    time.Time
+	Value float64
+	// Problem says why there is no Value.
+	Problem string
 }
 
 // Config is a ShardingConfig, and what the manager knows about the resources that it lists.

@@ -117,6 +117,9 @@ func (r Rollout) Listed() (order []string) {
 }
 
 func (r Rollout) nextShard() string {
+	if r.undoing() && slices.Contains(r.Listed(), r.Failure.Shard) && !r.Updated(r.Failure.Shard) {
+		return r.Failure.Shard
+	}
 	for _, shard := range r.Listed() {
 		if !r.Updated(shard) {
 			return shard
@@ -177,7 +180,7 @@ func (r Rollout) track() {
 		return r.o.Target().Shard(shard) == nil && r.o.Current().Shard(shard) == nil
 	})
 	if r.Revision != r.workload.Revision {
-		*r.Rollout = ledger.Rollout{Revision: r.workload.Revision, Stable: r.Stable, Accepts: r.Accepts, Pins: r.Pins}
+		r.changeRevision()
 	}
 	nothingToHoldAt := !r.workload.Stateful && len(r.workload.OldSets) == 0 && r.Shard == ""
 	if behind := r.Behind(); nothingToHoldAt || len(behind) == 0 {
@@ -191,7 +194,7 @@ func (r Rollout) track() {
 	// What a shard runs is a given: it may have begun before the record, or have been about to be removed.
 	for _, m := range r.pods() {
 		revisions := r.accepted(m.Shard)
-		if m.Is(model.Assigned) && r.canRun(m.Info.Revision) && !slices.Contains(revisions, m.Info.Revision) {
+		if m.Is(model.Assigned) && r.canRun(m.Info.Revision) && (!r.Rejected() || !r.o.UpToDate(m)) && !slices.Contains(revisions, m.Info.Revision) {
 			r.Accepts[m.Shard] = append([]string{m.Info.Revision}, revisions...)
 		}
 	}
@@ -209,6 +212,11 @@ func (rs Rollouts) Advance() {
 		r, paced := rs.of(name)
 		if paced {
 			displaced = r.advance()
+		}
+		for _, m := range r.pods() {
+			if m.Check, m.CheckCondition = 0, ""; paced {
+				r.putOnTrial(m)
+			}
 		}
 		// Once a new pod's gate is open the Deployment will remove an old one, and it has to be the one that was chosen.
 		if !paced || r.committed() <= r.workload.Replicas {
@@ -232,11 +240,17 @@ func (r Rollout) advance() (displaced *model.Member) {
 		r.Retry = true
 	} else if r.Retry && !paused {
 		r.Halted, r.Retry, r.Since, r.SoakSince = "", false, r.o.NS.Now, time.Time{}
+		if !r.undoing() {
+			r.Failure = nil
+		}
 	}
 	if r.Shard != "" && !slices.Contains(r.Listed(), r.Shard) {
 		r.endTurn()
 	}
 	switch phase := r.Phase(); {
+	case phase == Halted:
+		r.LeaderlessSince = time.Time{}
+		r.undo()
 	case phase != Pending && phase != Updating && phase != Soaking:
 		r.LeaderlessSince = time.Time{}
 	case !r.o.Settled():

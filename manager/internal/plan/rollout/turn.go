@@ -4,9 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
+	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
 )
 
@@ -34,11 +35,9 @@ func (r Rollout) endTurn() {
 func (r Rollout) updateShard() (displaced *model.Member) {
 	pods := model.Filter(r.pods(), func(m *model.Member) bool { return m.Is(model.Assigned) && m.Shard == r.Shard })
 	fresh, old := model.Filter(pods, r.o.UpToDate), model.Filter(pods, func(m *model.Member) bool { return !r.o.UpToDate(m) })
-	for _, m := range fresh {
-		if failure := r.failure(m); failure != "" {
-			r.halt(fmt.Sprintf("pod %s %s", m.Name, failure))
-			return nil
-		}
+	if failure := r.findFailure(fresh); failure != nil {
+		r.halt(failure)
+		return nil
 	}
 	if len(old) == 0 {
 		r.soak(fresh)
@@ -58,34 +57,6 @@ func (r Rollout) updateShard() (displaced *model.Member) {
 
 // working reports whether a new pod is ready and could lead.
 func working(m *model.Member) bool { return m.Info.ContainersReady && len(m.Grant) > 0 && m.Acked() }
-
-// failure says how a pod of the new revision has failed, or is "".
-func (r Rollout) failure(m *model.Member) string {
-	started := r.Since.Truncate(time.Second) // as coarse as a pod's timestamps
-	if m.Info.Created.After(started) {
-		started = m.Info.Created
-	}
-	switch {
-	case !m.Info.RestartedAt.Before(started):
-		return "restarted"
-	case m.Info.Trouble != "":
-		return "cannot start: " + m.Info.Trouble
-	case m.Ack != nil && len(m.Ack.Traffic.Tripped) > 0:
-		return "tripped circuit breaker " + strings.Join(m.Ack.Traffic.Tripped, ", ")
-	case m.Info.ContainersReady:
-		return ""
-	case m.Info.Created.Before(r.SoakSince.Truncate(time.Second)):
-		return "turned unready"
-	case r.o.NS.Reached(started.Add(readyTimeout)):
-		return fmt.Sprintf("was not ready within %s", readyTimeout)
-	}
-	return ""
-}
-
-func (r Rollout) halt(reason string) {
-	r.Halted = fmt.Sprintf("Revision %s halted at shard %q: %s.", r.Revision, r.Shard, reason)
-	r.o.NS.Warn(r.o.Name, "RolloutHalted", r.Halted)
-}
 
 // soak watches a shard that runs only the new revision, and ends its turn.
 func (r Rollout) soak(fresh []*model.Member) {
@@ -108,7 +79,7 @@ func (r Rollout) soak(fresh []*model.Member) {
 			r.LeaderlessSince = n.Now
 		}
 		if n.Reached(r.LeaderlessSince.Add(leadTimeout)) {
-			r.halt(fmt.Sprintf("no new pod took the lead within %s", leadTimeout))
+			r.halt(&ledger.Failure{Cause: string(v1alpha1.CauseNoLeader), Limit: leadTimeout.String(), Message: fmt.Sprintf("no new pod took the lead within %s", leadTimeout)})
 		}
 		return
 	case !leader.Info.Live():
@@ -119,7 +90,13 @@ func (r Rollout) soak(fresh []*model.Member) {
 	if r.SoakSince.IsZero() {
 		r.SoakSince = n.Now
 	}
-	if soak := r.o.Spec.Rollout.Soak; soak == nil || n.Reached(r.SoakSince.Add(soak.Duration)) {
+	end := r.SoakSince
+	if soak := r.o.Spec.Rollout.Soak; soak != nil && !r.undoing() {
+		end = end.Add(soak.Duration)
+	}
+	if missing := r.missingResult(leader, fresh, end); missing != "" {
+		r.stall(missing)
+	} else if n.Reached(end) {
 		n.Inform(r.o.Name, "ShardUpdated", fmt.Sprintf("Shard %q runs revision %s", r.Shard, r.Revision))
 		r.endTurn()
 	}

@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -39,15 +40,26 @@ func rolloutStatus(o *model.Operator) *v1alpha1.RolloutStatus {
 	if len(all) == 0 {
 		return nil
 	}
-	r := slices.MaxFunc(all, func(a, b rollout.Rollout) int { return int(a.Phase() - b.Phase()) })
+	r := slices.MaxFunc(all, func(a, b rollout.Rollout) int {
+		return cmp.Or(int(a.Phase()-b.Phase()), model.TrueFirst(a.Failure == nil, b.Failure == nil))
+	})
 	phase, message := describeRollout(r, o.Stalls[r.Name])
-	return &v1alpha1.RolloutStatus{Phase: phase, Revision: r.Revision, Message: message}
+	status := &v1alpha1.RolloutStatus{Phase: phase, Revision: r.Revision, Message: message}
+	if f := r.Failure; f != nil {
+		status.Failure = &v1alpha1.RolloutFailure{
+			Cause: v1alpha1.FailureCause(f.Cause), Revision: f.Revision, Shard: f.Shard, Pod: f.Pod, Subject: f.Subject, Value: f.Value, Limit: f.Limit, Message: f.Message, Undone: f.Undone,
+		}
+		if f.Undone && !r.Rejected() {
+			status.Message += fmt.Sprintf(" Revision %s was undone: %s.", f.Revision, f.Message)
+		}
+	}
+	return status
 }
 
 func describeRollout(r rollout.Rollout, stall string) (v1alpha1.RolloutPhase, string) {
 	switch r.Phase() {
 	case rollout.Halted:
-		return v1alpha1.RolloutHalted, r.Halted + " Undo the change or push a fix; to try this revision again, pause and resume."
+		return v1alpha1.RolloutHalted, r.Halted + " " + cmp.Or(stall, "Undo the change or push a fix; to try this revision again, pause and resume.")
 	case rollout.Complete:
 		return v1alpha1.RolloutComplete, fmt.Sprintf("Every shard of %s runs revision %s.", r.Name, r.Revision)
 	case rollout.Paused:

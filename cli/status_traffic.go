@@ -1,0 +1,109 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+)
+
+type breakerReport struct {
+	identity
+	v1alpha1.CircuitBreakerStatus
+}
+
+type faultReport struct {
+	identity
+	v1alpha1.FaultInjectionStatus
+}
+
+type filterReport struct {
+	identity
+	v1alpha1.Enforcement
+}
+
+// cacheFilters finds none where the mesh is of a release without that kind.
+func (c *cluster) cacheFilters(ctx context.Context, namespace string) ([]v1alpha1.CacheFilter, error) {
+	var list v1alpha1.CacheFilterList
+	if err := c.List(ctx, &list, client.InNamespace(namespace)); !meta.IsNoMatchError(err) {
+		return list.Items, err
+	}
+	return nil, nil
+}
+
+func (r *statusReport) addTraffic(ctx context.Context, c *cluster, namespace string, concerned func(*metav1.LabelSelector) bool) error {
+	var breakers v1alpha1.CircuitBreakerList
+	var faults v1alpha1.FaultInjectionList
+	for _, list := range []client.ObjectList{&breakers, &faults} {
+		if err := c.List(ctx, list, client.InNamespace(namespace)); err != nil {
+			return err
+		}
+	}
+	for _, b := range breakers.Items {
+		if concerned(&b.Spec.Selector) {
+			r.Breakers = append(r.Breakers, breakerReport{identify(&b), b.Status})
+		}
+	}
+	for _, f := range faults.Items {
+		if concerned(&f.Spec.Selector) {
+			r.Faults = append(r.Faults, faultReport{identify(&f), f.Status})
+		}
+	}
+	filters, err := c.cacheFilters(ctx, namespace)
+	for _, f := range filters {
+		if concerned(&f.Spec.Selector) {
+			r.Filters = append(r.Filters, filterReport{identify(&f), f.Status.Enforcement})
+		}
+	}
+	return err
+}
+
+func (r statusReport) trafficText(p *page) {
+	if len(r.Breakers) > 0 {
+		p.line("")
+		p.row("NAMESPACE", "BREAKER", "STATE", "ENFORCING", "NOTE")
+		for _, b := range r.Breakers {
+			notes := troubles(b.Conditions)
+			for _, rule := range b.Rules {
+				if rule.State == v1alpha1.StateOpen || rule.State == v1alpha1.StateWouldOpen {
+					notes = append(notes, fmt.Sprintf("rule %s is %s, %d refused", rule.Name, rule.State, rule.Refused))
+				}
+			}
+			p.row(b.Namespace, b.Name, string(b.State), b.Enforcing, strings.Join(notes, "; "))
+		}
+	}
+	for _, b := range r.Breakers {
+		if len(b.Spent) > 0 {
+			p.line("")
+			p.line("The last requests that spent a budget of %s:", b.identity)
+			p.row("TIME", "RULE", "POD", "VERB", "RESOURCE", "OBJECT")
+		}
+		for _, s := range b.Spent {
+			p.row(s.Time.UTC().Format(time.RFC3339), s.Rule, s.Pod, s.Verb, s.Resource, strings.TrimPrefix(s.Namespace+"/"+s.Name, "/"))
+		}
+	}
+	if len(r.Filters) > 0 {
+		p.line("")
+		p.row("NAMESPACE", "CACHE FILTER", "FILTERING", "NOTE")
+		for _, f := range r.Filters {
+			p.row(f.Namespace, f.Name, f.Enforcing, strings.Join(troubles(f.Conditions), "; "))
+		}
+	}
+	if len(r.Faults) > 0 {
+		p.line("")
+		p.row("NAMESPACE", "FAULT", "STATE", "ENFORCING", "ENDS", "NOTE")
+		for _, f := range r.Faults {
+			ends := ""
+			if f.EndsAt != nil {
+				ends = f.EndsAt.Format(time.RFC3339)
+			}
+			p.row(f.Namespace, f.Name, string(f.State), f.Enforcing, ends, strings.Join(troubles(f.Conditions), "; "))
+		}
+	}
+}

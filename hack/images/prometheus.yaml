@@ -1,0 +1,2 @@
+debs: [--alone, prometheus, libc6]
+entrypoint: [/usr/bin/prometheus]

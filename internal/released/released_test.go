@@ -1,0 +1,106 @@
+// Package released_test reads what release 50b6d0e stored in a cluster. TestUpgrade in e2e saved the files, with -golden.
+package released_test
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+
+	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	widgetv1 "ctrlmesh.dev/ctrlmesh/examples/widget/api/v1"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
+	"ctrlmesh.dev/ctrlmesh/internal/trafficspec"
+)
+
+func read[T any](t *testing.T, name string) (object *T, text []byte) {
+	text, err := os.ReadFile(filepath.Join("testdata", name+".yaml"))
+	require.NoError(t, err)
+	object = new(T)
+	require.NoError(t, yaml.Unmarshal(text, object))
+	return object, text
+}
+
+// readWhole fails if decoding loses or adds anything.
+func readWhole[T any](t *testing.T, name string) *T {
+	object, text := read[T](t, name)
+	stored, err := yaml.YAMLToJSON(text)
+	require.NoError(t, err)
+	again, err := json.Marshal(object)
+	require.NoError(t, err)
+	require.JSONEq(t, strings.NewReplacer(`"24h"`, `"24h0m0s"`, `"1h"`, `"1h0m0s"`).Replace(string(stored)), string(again))
+	return object
+}
+
+func readLedger(t *testing.T) *ledger.Ledger {
+	text := readWhole[corev1.ConfigMap](t, "rules").Data[ledger.ConfigMapKey]
+	stored, err := ledger.Decode(text)
+	require.NoError(t, err)
+	again, err := stored.Encode()
+	require.NoError(t, err)
+	require.JSONEq(t, text, again)
+	return stored
+}
+
+func TestTheConfigGivesTheSameOwners(t *testing.T) {
+	config, stored := readWhole[v1alpha1.ShardingConfig](t, "shardingconfig"), readLedger(t)
+	require.Equal(t, v1alpha1.LabelsManaged, config.Spec.LabelPolicy)
+	id := stored.Configs[config.Name].Layout
+	layout := shardspec.Layout(config, shardspec.Resolved{}, stored.Layouts[id])
+	for i := range layout.Resources {
+		layout.Resources[i].Label = ownership.NamespaceSlotLabel
+	}
+	require.Equal(t, id, layout.ID(), "another layout would mean a handover")
+
+	shardOf := map[string]string{}
+	for _, pod := range stored.Pods {
+		shardOf[pod.Name] = pod.Shard
+	}
+	widgets, _ := read[widgetv1.WidgetList](t, "widgets")
+	require.NotEmpty(t, widgets.Items)
+	for _, widget := range widgets.Items {
+		require.Equal(t, widget.Labels[ownership.NamespaceSlotLabel], strconv.Itoa(ownership.Slot(widget.Namespace)))
+		require.Equal(t, shardOf[widget.Status.ReconciledBy], layout.Owner(&layout.Resources[0], layout.Resources[0].ObjectOf(&widget)).Shard)
+	}
+}
+
+func TestTheRulesAreTheSameAndTheBreakerIsOpen(t *testing.T) {
+	stored := readLedger(t).Traffic
+	breaker, errs := trafficspec.Breaker(readWhole[v1alpha1.CircuitBreaker](t, "circuitbreaker"))
+	require.Empty(t, errs)
+	injection, errs := trafficspec.Injection(readWhole[v1alpha1.FaultInjection](t, "faultinjection"))
+	require.Empty(t, errs)
+	breaker.Pods, injection.Pods = stored.Breakers[0].Pods, stored.Injections[0].Pods
+	require.Equal(t, rules.Traffic{Pods: stored.Pods, Breakers: []rules.Breaker{breaker}, Injections: []rules.Injection{injection}}, stored)
+
+	leases, _ := read[coordinationv1.LeaseList](t, "leases")
+	acks, open := 0, false
+	for _, lease := range leases.Items {
+		if lease.Name == rules.BudgetLeaseName(breaker.UID) {
+			budgets, err := rules.DecodeBudgets(lease.Annotations)
+			require.NoError(t, err)
+			budget := budgets.Rules[breaker.Rules[0].Name]
+			open = budget.Open(0, budget.OpenedAt.AddDate(1, 0, 0))
+		}
+		ack, err := ledger.DecodeAck(lease.Annotations)
+		require.NoError(t, err)
+		if ack != nil {
+			again, err := ack.Encode()
+			require.NoError(t, err)
+			require.JSONEq(t, lease.Annotations[ledger.AckAnnotation], again)
+			acks++
+		}
+	}
+	require.True(t, open)
+	require.GreaterOrEqual(t, acks, 3)
+}
