@@ -113,7 +113,7 @@ func table(results []result) string {
 // chart draws the results that have a target.
 func chart(results []result) string {
 	results = slices.DeleteFunc(slices.Clone(results), func(r result) bool { return r.bound == noBound })
-	const width, top, pitch, left, allowance, longest = 820, 44, 22, 250, 260.0, 1.5
+	const width, top, pitch, left, allowance, longest = 920, 44, 22, 350, 260.0, 1.5
 	height := top + pitch*len(results) + 8
 	var out strings.Builder
 	fmt.Fprintf(&out, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="13">`+"\n", width, height)

@@ -147,7 +147,8 @@ func (r *reconciler) reportBreaker(ctx context.Context, s *survey, breaker *v1al
 		if i := slices.IndexFunc(status.Rules, func(r v1alpha1.BreakerRuleStatus) bool { return r.OpenedAt != nil }); i >= 0 {
 			status.State = status.Rules[i].State
 		}
-		until, more := s.now.Truncate(spentEvery), false
+		var more bool
+		until := s.now.Truncate(spentEvery)
 		if status.State != old.State {
 			until = s.now
 		}
