@@ -31,11 +31,11 @@ groups:
       summary: The rollout of {{ $labels.config_namespace }}/{{ $labels.config }} has halted at a bad revision.
       description: Run `ctrlmesh rollout status` for the reason, and `kubectl rollout undo` to go back.
   - alert: CtrlMeshRevisionUndone
-    expr: max by (config_namespace, config, cause) (ctrlmesh_manager_rollout_failed) == 1 unless on (config_namespace, config) ctrlmesh_manager_rollout_halted == 1
+    expr: max by (config_namespace, config) (ctrlmesh_manager_rollout_failed) == 1 unless on (config_namespace, config) ctrlmesh_manager_rollout_halted == 1
     for: 1m
     labels: {severity: warning}
     annotations:
-      summary: A revision of {{ $labels.config_namespace }}/{{ $labels.config }} failed with {{ $labels.cause }}, and was undone.
+      summary: A revision of {{ $labels.config_namespace }}/{{ $labels.config }} failed, and was undone.
       description: Run `ctrlmesh rollout status` for the figure that failed. This ends with the next revision.
   - alert: CtrlMeshCacheFilterRejected
     expr: sum by (namespace, group, resource) (rate(ctrlmesh_proxy_cache_filter_reads_total{accepted="false"}[15m])) > 0
