@@ -18,7 +18,9 @@ import (
 // The operator updates Deployments from its cache while their own controller writes them too, which gives real conflicts.
 func TestGoodRevisionsAreNeverUndone(t *testing.T) {
 	t.Parallel()
-	g := newGuarded(t, false, func(rollout *v1alpha1.Rollout) { rollout.Soak.Duration = maxLag + time.Second })
+	g := newGuarded(t, false, func(rollout *v1alpha1.Rollout) {
+		rollout.Soak.Duration, rollout.Checks.MaxFailedPercent = maxLag+time.Second, new(int32(1))
+	})
 	g.Churn(200 * time.Millisecond)
 	g.Churn(200 * time.Millisecond)
 	previous := g.await("the first revision", func(v1alpha1.RolloutStatus) bool { return true }).Revision
@@ -32,5 +34,5 @@ func TestGoodRevisionsAreNeverUndone(t *testing.T) {
 	writes := g.WidgetWrites()
 	conflicts := slices.DeleteFunc(slices.Clone(writes), func(w audit.Request) bool { return w.Code != http.StatusConflict })
 	t.Logf("%d of %d writes met a conflict", len(conflicts), len(writes))
-	require.Greater(t, 100*len(conflicts), 5*len(writes), "as failures, they would have exceeded the check")
+	require.Greater(t, 100*len(conflicts), len(writes), "as failures, they would have exceeded the check")
 }
