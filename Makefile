@@ -12,7 +12,7 @@ PKG ?= ./e2e
 PARALLEL ?= 4
 LANGUAGE_IMAGES := java-operator ruby-operator
 RELEASED_IMAGES := released-manager released-proxy
-IMAGES ?= $(filter-out $(LANGUAGE_IMAGES) $(RELEASED_IMAGES),$(basename $(notdir $(wildcard hack/images/*.yaml))))
+IMAGES ?= $(filter-out $(LANGUAGE_IMAGES) $(RELEASED_IMAGES) prometheus,$(basename $(notdir $(wildcard hack/images/*.yaml))))
 TAG ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 SOAK ?= 10m
 ARCHS ?= amd64,arm64
@@ -48,16 +48,16 @@ images: cluster ## Build and load the tests' images (IMAGES="NAME ..." for some)
 down: ## Stop the local cluster and delete its data
 	@hack/cluster down
 
-test: unit race e2e ## Run all tests, after fetching what they need
+test: unit e2e race ## Run all tests, after fetching what they need
 
 unit: ## Run the unit and integration tests
 	@hack/tool etcd >/dev/null && hack/tool kube-apiserver >/dev/null
-	go test -timeout 15m ./...
+	go test -p 3 -timeout 15m ./...
 	go -C hack test -count 1 -timeout 30m ./...
 
 # The race detector needs cgo, and so a build of its own: these are the packages in which goroutines share memory.
 race: ## Run the tests of the concurrent packages under the race detector
-	CGO_ENABLED=1 go test -race -timeout 15m ./internal/state ./proxy/... ./manager ./manager/internal/backfill ./manager/internal/enroll ./certs/...
+	CGO_ENABLED=1 go test -race -p 3 -timeout 15m -run '$(RUN)' ./internal/state ./proxy/... ./manager ./manager/internal/backfill ./manager/internal/enroll ./certs/...
 
 simulate: ## Run 100,000 schedules of the planner's simulation
 	go test -timeout 2h -run '^TestSimulated' ./manager/internal/plan -schedules 80000
@@ -76,8 +76,8 @@ e2e-languages: ## Run the Java and Ruby operators (needs javac and micromamba)
 e2e-upgrade: ## Upgrade a running mesh from the first release, by manifest, by CLI and by Helm
 	$(MAKE) e2e IMAGES='$(RELEASED_IMAGES)' TAGS=e2e,slow RUN='^TestUpgrade'
 
-e2e-rollouts: ## Roll 20 good revisions out under conflicts, with checks and Undo
-	$(MAKE) e2e IMAGES=widget TAGS=e2e,slow RUN='^TestGoodRevisions'
+e2e-rollouts: ## Check rollouts against a real Prometheus, and roll 20 good revisions out under conflicts
+	$(MAKE) e2e IMAGES=prometheus TAGS=e2e,slow RUN='^Test(Prometheus|GoodRevisions)'
 
 chaos: $(E2E_SETUP) ## Run the chaos test for long (CHAOS_SEED=N repeats a schedule)
 	CHAOS_ROUNDS=$${CHAOS_ROUNDS:-10} CHAOS_SEED=$${CHAOS_SEED:-$$RANDOM} $(E2E_TEST) -timeout 3h -run '^TestChaos$$' $(PKG)
@@ -89,7 +89,8 @@ bench: $(E2E_SETUP) ## Run the benchmarks and print the table (RUN=BenchmarkName
 	$(E2E_TEST) -timeout 2h -run '^$$' -bench '$(RUN)' -benchtime 1x $(PKG) | tee -a .build/bench.txt
 	@go -C hack run ./cmd/benchreport -chart ../.build/bench.svg <.build/bench.txt
 
-lint: ## Run golangci-lint, which includes go vet, and actionlint
+lint: ## Run go vet, golangci-lint and actionlint
+	go vet -tags e2e,slow ./...
 	"$$(hack/tool golangci-lint)" run
 	lint=$$(hack/tool golangci-lint) && cd hack && "$$lint" run
 	"$$(hack/tool actionlint)" .github/workflows/*.yml
