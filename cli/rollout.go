@@ -170,6 +170,9 @@ func rolloutPending(config *v1alpha1.ShardingConfig, workloads []workload) (stri
 	if phase != v1alpha1.RolloutComplete && phase != v1alpha1.RolloutHeld {
 		return "the rollout is " + string(phase), nil
 	}
+	if failure := config.Status.Rollout.Failure; failure != nil && failure.Undone {
+		return "", fmt.Errorf("revision %s failed and was undone: %s", failure.Revision, failure.Message)
+	}
 	for _, w := range workloads {
 		if selects(&config.Spec.Selector, w.template.Labels) && w.outdated && phase == v1alpha1.RolloutComplete {
 			return w.String() + " has a change that has not been rolled out", nil

@@ -82,6 +82,9 @@ func TestBadRevisionsAreUndone(t *testing.T) {
 			require.NoError(t, err)
 			require.Greater(t, lag, maxLag)
 
+			_, err = cliTry("rollout", "status", "--namespace", g.Namespace, "--watch")
+			require.ErrorContains(t, err, "failed and was undone", "a pipeline must not take that for success")
+
 			t.Log("the same revision comes back")
 			leaders := g.Owners()
 			g.SetArgs("--call-time=1h")
