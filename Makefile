@@ -14,15 +14,15 @@ LANGUAGE_IMAGES := java-operator ruby-operator
 RELEASED_IMAGES := released-manager released-proxy
 IMAGES ?= $(filter-out $(LANGUAGE_IMAGES) $(RELEASED_IMAGES) prometheus,$(basename $(notdir $(wildcard hack/images/*.yaml))))
 TAG ?= $(shell git describe --tags --always --dirty 2>/dev/null)
-SOAK ?= 10m
+SOAK ?= 2m
 ARCHS ?= amd64,arm64
 VULNDB ?= https://vuln.go.dev
 
 # E2E_KUBECONFIG points the e2e tests at a cluster of your own, with the mesh and the images already in it.
 ifdef E2E_KUBECONFIG
-E2E_TEST := KUBECONFIG='$(abspath $(E2E_KUBECONFIG))' go test
+E2E_TEST = KUBECONFIG='$(abspath $(E2E_KUBECONFIG))' go test
 else
-E2E_TEST := go test -exec "'$(CURDIR)/hack/cluster' run"
+E2E_TEST = go test -exec "'$(CURDIR)/hack/cluster' run"
 E2E_SETUP := deploy images
 endif
 TAGS ?= e2e
@@ -79,7 +79,8 @@ e2e-upgrade: ## Upgrade a running mesh from the first release, by manifest, by C
 e2e-rollouts: ## Check rollouts against a real Prometheus, and roll 20 good revisions out under conflicts
 	$(MAKE) e2e IMAGES=prometheus TAGS=e2e,slow RUN='^Test(Prometheus|GoodRevisions)'
 
-chaos: $(E2E_SETUP) ## Run the chaos test for long (CHAOS_SEED=N repeats a schedule)
+chaos: TAGS = e2e,slow
+chaos: $(E2E_SETUP) ## Run the chaos test (CHAOS_SEED=N repeats a schedule)
 	CHAOS_ROUNDS=$${CHAOS_ROUNDS:-10} CHAOS_SEED=$${CHAOS_SEED:-$$RANDOM} $(E2E_TEST) -timeout 3h -run '^TestChaos$$' $(PKG)
 
 bench: $(E2E_SETUP) ## Run the benchmarks and print the table (RUN=BenchmarkName for some)

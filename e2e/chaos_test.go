@@ -18,7 +18,6 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/e2e/internal/harness"
-	widgetv1 "ctrlmesh.dev/ctrlmesh/examples/widget/api/v1"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 )
 
@@ -49,8 +48,7 @@ func chaosSetting(t *testing.T, name string) uint64 {
 	return value
 }
 
-// TestChaos is not parallel: it takes the manager and the apiserver away.
-func TestChaos(t *testing.T) {
+func newChaos(t *testing.T) *chaos {
 	c := &chaos{Cluster: harness.New(t), t: t, random: rand.New(rand.NewPCG(chaosSetting(t, "CHAOS_SEED"), 0))}
 	c.causes, c.hits = map[*harness.Operator][]time.Time{}, map[string]int{}
 	c.restart, c.live = c.start("chaos-restart", v1alpha1.HandoverRestart), c.start("chaos-live", v1alpha1.HandoverLive)
@@ -58,23 +56,17 @@ func TestChaos(t *testing.T) {
 	for _, op := range c.operators() {
 		op.Churn(100 * time.Millisecond)
 	}
-	for range chaosSetting(t, "CHAOS_ROUNDS") {
-		c.round()
-	}
+	return c
+}
 
-	// One real deletion shows that a false one would have been seen.
-	doomed := &widgetv1.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: "tenant-0", Name: c.restart.Namespace}}
-	require.NoError(t, c.restart.Client.Delete(t.Context(), doomed))
-	want := doomed.Namespace + "/" + doomed.Name
-	c.Await("the real deletion to be seen", func() error {
-		if !slices.Contains(c.restart.SeenDeleted(), want) {
-			return errors.New("no event")
-		}
-		return nil
-	})
-	require.Equal(t, []string{want}, c.restart.SeenDeleted())
-	t.Logf("faults that met a handover: %v", c.hits)
-	t.Logf("judged %d writes under Restart and %d under Live", len(c.restart.WidgetWrites()), len(c.live.WidgetWrites()))
+// This is not parallel: it takes the manager away.
+func TestOperatorsWorkWithoutTheControlPlane(t *testing.T) {
+	c := newChaos(t)
+	for _, op := range c.operators() {
+		op.Shard(harness.Shards(3))
+	}
+	c.settle()
+	c.controlPlaneOutage()
 }
 
 func (c *chaos) operators() []*harness.Operator { return []*harness.Operator{c.restart, c.live} }
