@@ -59,6 +59,17 @@ func TestStandbyOfAnotherShardTakesOver(t *testing.T) {
 	}
 }
 
+func TestACrashLoopingPodLeavesTheLockToAHealthyOneUntilItRecovers(t *testing.T) {
+	w := calm(t, 1, 2, nil)
+	p := w.podsIn("0")[0]
+	granted := func() bool { return len(w.parsed.Pods[p.UID].Grant) > 0 }
+	p.crashing = true
+	w.until("it may not take the lock", func() bool { return !granted() })
+	w.until("the other serves", w.served)
+	p.crashing = false
+	w.until("it is a standby again", granted)
+}
+
 func TestAShardThatCrashesEveryPodDoesNotDrawInAllStandbys(t *testing.T) {
 	eachPolicy(t, func(t *testing.T, policy func(*world)) {
 		w := calm(t, 3, 9, policy)

@@ -31,7 +31,7 @@ func Grant(o *model.Operator) {
 		view := o.NS.View(layout, m.Shard)
 		outdated := layout != o.TargetID() && !o.SameView(m.Shard, layout, o.Record.Layout)
 		switch {
-		case !ExcludesOutsiders(o, view.Layout.Lock):
+		case !ExcludesOutsiders(o, view.Layout.Lock) || o.StandsAside(m):
 			m.SetGrant(nil)
 			m.SetView(layout)
 		case outdated:

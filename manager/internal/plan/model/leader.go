@@ -1,6 +1,7 @@
 package model
 
 import (
+	"slices"
 	"time"
 
 	"ctrlmesh.dev/ctrlmesh/internal/election"
@@ -42,6 +43,16 @@ func (o *Operator) ShardLock(shard string) (lock ShardLock, seen bool) {
 	return lock, seen
 }
 
+// StandsAside reports whether a pod must leave its shard's lock to a healthy one. A crash-looping pod that took the lock
+// in one of its short runs would leave the shard unserved until that expired again.
+func (o *Operator) StandsAside(m *Member) bool {
+	return m.Is(Assigned) && o.Failure(m) == keepsExiting && slices.ContainsFunc(o.PodsIn(m.Shard), func(other *Member) bool {
+		return len(other.Grant) > 0 && other.Info.Running && o.Failure(other) == ""
+	})
+}
+
+const keepsExiting = "keeps exiting"
+
 // Failure says why an assigned pod cannot be counted on to lead its shard, or is "".
 func (o *Operator) Failure(m *Member) string {
 	lock, _ := o.ShardLock(m.Shard)
@@ -52,7 +63,7 @@ func (o *Operator) Failure(m *Member) string {
 	case leads && m.Info.Running:
 		return ""
 	case m.Info.ExitsOften && !o.NS.Reached(m.Info.RestartedAt.Add(crashMemory)):
-		return "keeps exiting"
+		return keepsExiting
 	case m.Info.NodeLost():
 		return "is on a node that does not answer"
 	case len(m.Grant) == 0 || !m.Info.Running:
