@@ -57,6 +57,9 @@ type parts struct {
 
 // NewSet compiles patterns.
 func NewSet(patterns ...string) (set Set) {
+	if slices.Contains(patterns, "*") {
+		return nil
+	}
 	for _, pattern := range patterns {
 		if texts := strings.Split(pattern, "*"); len(texts) == 1 {
 			set = append(set, parts{head: pattern})

@@ -73,7 +73,10 @@ type callEntry struct {
 
 func newCallEntry(rule int, permits bool, url rules.URLPattern, methods []string) callEntry {
 	e := callEntry{scheme: url.Scheme, port: url.Port, hosts: glob.NewSet(url.Host), methods: glob.NewSet(methods...), rule: rule, permits: permits}
-	if url.Path != "" {
+	switch {
+	case strings.HasSuffix(url.Path, "*"):
+		e.paths = glob.NewSet(url.Path)
+	case url.Path != "":
 		e.paths = glob.NewSet(url.Path, url.Path+"/")
 	}
 	return e
@@ -83,10 +86,10 @@ func (m *Matcher) call(call *Call) (hits []Hit) {
 	for i := range m.calls {
 		e := &m.calls[i]
 		if e.fitsPath(call.Paths) && e.hosts.Match(call.Host) && e.port == call.Port && e.scheme == call.Scheme && e.methods.Match(call.Method) {
-			hits = add(hits, Hit{Rule: e.rule})
+			hits = append(hits, Hit{Rule: e.rule})
 		}
 	}
-	return hits
+	return onePerRule(hits)
 }
 
 // fitsPath has an entry that permits match all readings of a path, and any other entry match one.

@@ -3,6 +3,7 @@ package match
 
 import (
 	"cmp"
+	"fmt"
 	"net/http"
 	"slices"
 
@@ -30,18 +31,24 @@ type Hit struct {
 	Unbounded bool
 }
 
-// Matcher tries each rule in turn. It is safe for concurrent use.
+// Matcher is safe for concurrent use.
 type Matcher struct {
-	resources []resourceEntry
+	resources []*entryGroup
 	calls     []callEntry
 	// hasNames says that some rule needs the name of what a create makes.
 	hasNames bool
 }
 
+// entryGroup holds the entries that name the same API groups, resources and verbs, so that those are tested only once.
+type entryGroup struct {
+	apiGroups, resources, verbs glob.Set
+	entries                     []resourceEntry
+}
+
 // resourceEntry is one of a rule's entries for calls to the apiserver.
 type resourceEntry struct {
-	spec                                        *rules.ResourceMatch
-	groups, resources, verbs, namespaces, names glob.Set
+	spec              *rules.ResourceMatch
+	namespaces, names glob.Set
 	// objects is nil without an objectSelector.
 	objects labels.Selector
 
@@ -71,17 +78,20 @@ func (e *resourceEntry) selects(info *request.Info) bool {
 
 // New takes rules that have passed their Check.
 func New(list []Rule) *Matcher {
-	m := &Matcher{}
+	m, groups := &Matcher{}, map[string]*entryGroup{}
 	for i, rule := range list {
 		for j := range rule.Match.Resources {
 			spec := &rule.Match.Resources[j]
-			m.resources = append(m.resources, resourceEntry{
-				spec: spec, rule: i, permits: rule.Permits, groups: glob.NewSet(spec.Groups...), resources: glob.NewSet(spec.Resources...),
-				verbs: glob.NewSet(spec.Verbs...), namespaces: glob.NewSet(spec.Namespaces...), names: glob.NewSet(spec.Names...),
-			})
+			entry := resourceEntry{spec: spec, rule: i, permits: rule.Permits, namespaces: glob.NewSet(spec.Namespaces...), names: glob.NewSet(spec.Names...)}
 			if spec.ObjectSelector != "" {
-				m.resources[len(m.resources)-1].objects, _ = labels.Parse(spec.ObjectSelector) // Check has parsed it.
+				entry.objects, _ = labels.Parse(spec.ObjectSelector) // Check has parsed it.
 			}
+			key := fmt.Sprintf("%q %q %q", spec.Groups, spec.Resources, spec.Verbs)
+			if groups[key] == nil {
+				groups[key] = &entryGroup{apiGroups: glob.NewSet(spec.Groups...), resources: glob.NewSet(spec.Resources...), verbs: glob.NewSet(spec.Verbs...)}
+				m.resources = append(m.resources, groups[key])
+			}
+			groups[key].entries = append(groups[key].entries, entry)
 			m.hasNames = m.hasNames || len(spec.Names) > 0
 		}
 		for _, spec := range rule.Match.HTTP {
@@ -129,17 +139,21 @@ func (m *Matcher) Resource(info *request.Info) (hits []Hit) {
 	if name == "" && info.Verb == request.Create && m.hasNames {
 		name = NameInBody(info)
 	}
-	collection, lock, operations := info.Verb == request.DeleteCollection, mayBeLock(info), operations(info)
-	for i := range m.resources {
-		e := &m.resources[i]
-		for _, op := range operations {
-			if e.resources.Match(op.resource) && e.verbs.Match(op.verb) && e.groups.Match(info.APIGroup) && e.namespaces.Match(info.Namespace) &&
-				(e.names.Match(name) || collection && !e.permits) && (!lock || e.namesLock(name)) && e.selects(info) {
-				hits = add(hits, Hit{Rule: e.rule, Unbounded: collection && op.verb == request.Delete})
+	collection, lock := info.Verb == request.DeleteCollection, mayBeLock(info)
+	for _, op := range operations(info) {
+		for _, group := range m.resources {
+			if !group.resources.Match(op.resource) || !group.verbs.Match(op.verb) || !group.apiGroups.Match(info.APIGroup) {
+				continue
+			}
+			for i := range group.entries {
+				e := &group.entries[i]
+				if (e.names.Match(name) || collection && !e.permits) && e.namespaces.Match(info.Namespace) && (!lock || e.namesLock(name)) && e.selects(info) {
+					hits = append(hits, Hit{Rule: e.rule, Unbounded: collection && op.verb == request.Delete})
+				}
 			}
 		}
 	}
-	return hits
+	return onePerRule(hits)
 }
 
 // NameInBody returns the name of what a create makes or, if that is to be generated, its prefix.
@@ -160,11 +174,15 @@ func mayBeLock(info *request.Info) bool {
 	return info.Lock
 }
 
-// add keeps one hit for each rule.
-func add(hits []Hit, hit Hit) []Hit {
-	if last := len(hits) - 1; last >= 0 && hits[last].Rule == hit.Rule {
-		hits[last].Unbounded = hits[last].Unbounded || hit.Unbounded
-		return hits
+// onePerRule puts hits in the order of their rules, and merges those of one rule.
+func onePerRule(hits []Hit) (merged []Hit) {
+	slices.SortFunc(hits, func(a, b Hit) int { return cmp.Compare(a.Rule, b.Rule) })
+	for _, hit := range hits {
+		if last := len(merged) - 1; last >= 0 && merged[last].Rule == hit.Rule {
+			merged[last].Unbounded = merged[last].Unbounded || hit.Unbounded
+		} else {
+			merged = append(merged, hit)
+		}
 	}
-	return append(hits, hit)
+	return merged
 }

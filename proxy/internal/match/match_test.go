@@ -86,6 +86,19 @@ func TestResources(t *testing.T) {
 	}
 }
 
+func TestEachRuleIsHitOnceAndInOrder(t *testing.T) {
+	on := func(verbs ...string) match.Rule {
+		m := &rules.Match{}
+		for _, verb := range verbs {
+			m.Resources = append(m.Resources, rules.ResourceMatch{Verbs: []string{verb}})
+		}
+		return match.Rule{Match: m}
+	}
+	matcher := match.New([]match.Rule{on("delete"), on("deletecollection"), on("get"), on("deletecollection", "delete"), on("delete")})
+	assert.Equal(t, []match.Hit{{Rule: 0, Unbounded: true}, {Rule: 1}, {Rule: 3, Unbounded: true}, {Rule: 4, Unbounded: true}},
+		matcher.Match(apiRequest(t, "DELETE /api/v1/namespaces/a/pods")))
+}
+
 func TestURLs(t *testing.T) {
 	m := rules.Match{HTTP: []rules.HTTPMatch{{URL: "https://*.example.com/v1/disks/*", Methods: []string{"DELETE"}}}}
 	const host = "https://cloud.example.com"
