@@ -166,7 +166,7 @@ func (c *Copy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		v6, _ := self.Snmp6()
 		status, _ := self.NewStatus()
 		// iptables answers each packet that it rejects with one "destination unreachable".
-		report.Outbound, report.PeakMemory = int(ptr.Deref(v4.OutDestUnreachs, 0)+ptr.Deref(v6.Icmp6.OutDestUnreachs, 0)), status.VmHWM
+		report.Outbound, report.PeakMemory = int(ptr.Deref(v4.OutDestUnreachs, 0)+ptr.Deref(v6.OutDestUnreachs, 0)), status.VmHWM
 	}
 	_ = json.NewEncoder(w).Encode(report) // The command notices a broken answer.
 }
