@@ -89,17 +89,8 @@ func (p *Previewer) look(ctx context.Context, c *Copy, key string, begun time.Ti
 	if err != nil {
 		return fmt.Errorf("cannot be followed: %w", err)
 	}
-	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		waiting, ended := status.State.Waiting, status.State.Terminated
-		isInit := slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == status.Name })
-		switch {
-		case status.Name == podspec.ProxyContainer && (status.RestartCount > 0 || ended != nil):
-			return fmt.Errorf("lost its sidecar, and with it the report; nothing was changed%s", p.lastWords(ctx, c, status.Name))
-		case waiting != nil && slices.Contains(hopeless, waiting.Reason):
-			return fmt.Errorf("cannot start: container %s is in %s: %s", status.Name, waiting.Reason, waiting.Message)
-		case ended != nil && (ended.ExitCode != 0 || !isInit):
-			return fmt.Errorf("has stopped: container %s ended with code %d (%s)%s", status.Name, ended.ExitCode, ended.Reason, p.lastWords(ctx, c, status.Name))
-		}
+	if container, problem := whyStopped(pod); problem != "" {
+		return errors.New(problem + p.lastWords(ctx, c, container))
 	}
 	if pod.Status.Phase != corev1.PodRunning {
 		if time.Since(begun) > startTimeout || pod.Status.Phase == corev1.PodFailed {
@@ -126,6 +117,28 @@ func (p *Previewer) look(ctx context.Context, c *Copy, key string, begun time.Ti
 	}
 	c.Report = preview.Report{}
 	return json.Unmarshal(text, &c.Report)
+}
+
+// whyStopped names the container that keeps a copy from going on, and says what is wrong with it.
+func whyStopped(pod *corev1.Pod) (container, problem string) {
+	const lostSidecar = "lost its sidecar, and with it the report; nothing was changed"
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		waiting, ended := status.State.Waiting, status.State.Terminated
+		isSidecar := status.Name == podspec.ProxyContainer
+		isInit := slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == status.Name })
+		switch {
+		case isSidecar && (status.RestartCount > 0 || ended != nil && ended.ExitCode != 0):
+			return status.Name, lostSidecar
+		case isSidecar && ended != nil:
+			// The kubelet stops a sidecar once the operator has ended, so a later container may be the cause.
+			container, problem = status.Name, lostSidecar
+		case waiting != nil && slices.Contains(hopeless, waiting.Reason):
+			return status.Name, fmt.Sprintf("cannot start: container %s is in %s: %s", status.Name, waiting.Reason, waiting.Message)
+		case ended != nil && (ended.ExitCode != 0 || !isInit):
+			return status.Name, fmt.Sprintf("has stopped: container %s ended with code %d (%s)", status.Name, ended.ExitCode, ended.Reason)
+		}
+	}
+	return container, problem
 }
 
 func whyPending(pod *corev1.Pod) string {
