@@ -301,7 +301,7 @@ func (p *simPod) sendSlowWrites(w *world) {
 func (p *simPod) operate(w *world) {
 	before := [3]bool{p.Running, p.ContainersReady, p.Ready}
 	started, crashing := !p.Meshed || p.started, p.crashing || p.Revision == "crash"
-	p.ContainersReady, p.Running = p.Running, started && !crashing
+	p.Started, p.ContainersReady, p.Running = started, p.Running, started && !crashing
 	p.Ready = p.ContainersReady && (p.GateOpen || !p.Meshed)
 	if started && crashing && w.now.Sub(p.RestartedAt) > 10*time.Second {
 		p.ExitsOften, p.RestartedAt, w.dirty = !p.RestartedAt.IsZero(), w.now, true

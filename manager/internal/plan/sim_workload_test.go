@@ -164,7 +164,7 @@ func (d *simWorkload) stepStateful(w *world) {
 func (d *simWorkload) stepSet(w *world, set *simSet) {
 	pods := model.Filter(w.pods, func(p *simPod) bool { return p.workload == d && p.Revision == set.revision && p.alive() })
 	slices.SortStableFunc(pods, func(a, b *simPod) int {
-		return cmp.Or(model.TrueFirst(!a.Running, !b.Running), model.TrueFirst(!a.Ready, !b.Ready), a.DeletionCost-b.DeletionCost, b.Created.Compare(a.Created))
+		return cmp.Or(model.TrueFirst(!a.Started, !b.Started), model.TrueFirst(!a.Ready, !b.Ready), a.DeletionCost-b.DeletionCost, b.Created.Compare(a.Created))
 	})
 	for range set.replicas - len(pods) {
 		d.create(w, "", set.revision)

@@ -38,6 +38,7 @@ func describePod(pod *corev1.Pod, meshed bool) model.PodInfo {
 		UID: string(pod.UID), Name: pod.Name, Labels: pod.Labels, Created: pod.CreationTimestamp.Time, Meshed: meshed,
 		WantsConfig:     pod.Annotations[podspec.ShardingConfig],
 		Finished:        pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed,
+		Started:         pod.Status.Phase == corev1.PodRunning,
 		Running:         len(pod.Status.ContainerStatuses) > 0,
 		ContainersReady: isTrue(pod, corev1.ContainersReady),
 		Ready:           isTrue(pod, corev1.PodReady),

@@ -140,6 +140,9 @@ func (m *Member) Start() {
 // Admit lets the pod become ready.
 func (m *Member) Admit() { m.Admitted = true }
 
+// RevokeAdmission keeps the pod unready until it is admitted again.
+func (m *Member) RevokeAdmission() { m.Admitted = false }
+
 // Displace marks, or unmarks, the pod as the next that its Deployment should remove.
 func (m *Member) Displace(displaced bool) { m.Displaced = displaced }
 

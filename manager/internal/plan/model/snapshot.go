@@ -81,6 +81,8 @@ type PodInfo struct {
 	// DeletionTime is the end of a terminating pod's grace period. Finished means that no container will run again.
 	DeletionTime time.Time
 	Finished     bool
+	// Started means that the pod is in the phase Running, as one in a crash loop is too.
+	Started bool
 	// Running and ContainersReady speak of the operator's containers; Ready takes in the readiness gate and the node.
 	Running, ContainersReady, Ready bool
 	// GateOpen is the state of the mesh's readiness gate.

@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"fmt"
 	"slices"
 
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
@@ -13,6 +14,10 @@ import (
 // admittedNew returns the pods of the newest revision that are ready, or allowed to be.
 func (r Rollout) admittedNew() []*model.Member {
 	return model.Filter(r.pods(), func(m *model.Member) bool { return m.Admitted && !m.Evict && r.o.UpToDate(m) })
+}
+
+func (r Rollout) oldPods() []*model.Member {
+	return model.Filter(r.pods(), func(m *model.Member) bool { return !r.o.UpToDate(m) })
 }
 
 // committed counts the pods that the Deployment compares with its replicas.
@@ -40,8 +45,7 @@ func (rs Rollouts) HasRoomFor(m *model.Member) bool {
 // replaceInDeployment starts a new pod in the shard, on trial, with its gate shut. When that works, it displaces an old
 // pod, waits until the Deployment can tell, and admits the new one. It returns the old pod while it is to be displaced.
 func (r Rollout) replaceInDeployment(next *model.Member, fresh []*model.Member) (displaced *model.Member) {
-	sets := r.workload.Old()
-	old := model.Filter(r.pods(), func(m *model.Member) bool { return !r.o.UpToDate(m) })
+	sets, old := r.workload.Old(), r.oldPods()
 	if r.committed() > r.workload.Replicas || len(old) > sets.Replicas {
 		r.stall("waiting for the Deployment to remove an old pod")
 		return nil
@@ -63,16 +67,57 @@ func (r Rollout) replaceInDeployment(next *model.Member, fresh []*model.Member) 
 			ready++
 		case m.Shard == "" && (len(r.placer().OpenTo(r.o.Target(), m)) == 0 || m.Is(model.Spare) && !m.Admitted):
 			next = m // no shard has a place for it, and it is the next to go whatever we do
-		case m.Shard != r.Shard:
-			r.stall("waiting for pod " + m.Name + " to be ready, or the Deployment would remove it")
+		case m.Shard != r.Shard && !r.removedBefore(next, m):
+			reason := "waiting for pod " + m.Name + " to be ready, or the Deployment would remove it"
+			if m.Shard != "" {
+				reason += fmt.Sprintf(". To replace it first, list only shard %q in spec.rollout.shards", m.Shard)
+			}
+			r.stall(reason)
 			return nil
 		}
 	}
-	marked := !next.Info.Ready || r.staysReady(next) && next.Info.DeletionCost == placement.DisplacedCost
+	marked := next.Info.DeletionCost == placement.DisplacedCost && (!next.Info.Ready || r.staysReady(next))
 	if next.Displaced && marked && len(old) == sets.Replicas && ready == sets.Available {
 		fresh[trial].Admit()
 	}
 	return next
+}
+
+// removedBefore reports whether the Deployment would remove a pod, once that is displaced, before another that is unready.
+// A ReplicaSet goes by the deletion cost only among pods that are in the same phase and equally unready.
+func (r Rollout) removedBefore(displaced, unready *model.Member) bool {
+	return unready.Info.Started && unready.Info.Revision == displaced.Info.Revision && !r.staysReady(displaced)
+}
+
+// removalDue reports whether the Deployment is about to remove an old pod, or may still find a new one ready and do so.
+func (r Rollout) removalDue() bool {
+	w := r.workload
+	return r.committed() > w.Replicas || len(r.oldPods()) > w.Old().Replicas || w.Old().Replicas+w.NewSet.Available > w.Replicas ||
+		slices.ContainsFunc(r.pods(), func(m *model.Member) bool { return r.o.UpToDate(m) && !m.Admitted && m.Info.GateOpen })
+}
+
+// cancelReplacement gives up a replacement that the Deployment will not finish, which would keep the displaced pod
+// unready for good.
+func (r Rollout) cancelReplacement() {
+	pods := r.pods()
+	i := slices.IndexFunc(pods, func(m *model.Member) bool { return m.Displaced })
+	if i < 0 {
+		return
+	}
+	displaced := pods[i]
+	if r.o.UpToDate(displaced) {
+		// The rollout was undone, so this is now the new pod. If it is unready it goes on trial, and the two change roles.
+		displaced.Displace(false)
+		if !displaced.Info.GateOpen {
+			displaced.RevokeAdmission()
+		}
+		return
+	}
+	for _, m := range r.admittedNew() {
+		if m.Shard == displaced.Shard && !m.Info.ContainersReady && r.committed() > r.workload.Replicas {
+			m.RevokeAdmission()
+		}
+	}
 }
 
 func (r Rollout) startTrial() {
@@ -102,5 +147,5 @@ func (r Rollout) staysReady(m *model.Member) bool {
 func (rs Rollouts) GateOpen(m *model.Member) bool {
 	r, paced := rs.of(m.Info.Workload)
 	// The gate is not shut late, when the new pod has been admitted and the budget has room again.
-	return m.Admitted && (!m.Displaced || paced && m.Info.GateOpen && (r.staysReady(m) || r.committed() > r.workload.Replicas))
+	return m.Admitted && (!m.Displaced || paced && m.Info.GateOpen && (r.staysReady(m) || r.removalDue()))
 }

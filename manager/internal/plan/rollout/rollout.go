@@ -211,6 +211,7 @@ func (rs Rollouts) Advance() {
 		var displaced *model.Member
 		r, paced := rs.of(name)
 		if paced {
+			r.cancelReplacement()
 			displaced = r.advance()
 		}
 		for _, m := range r.pods() {
@@ -219,7 +220,7 @@ func (rs Rollouts) Advance() {
 			}
 		}
 		// Once a new pod's gate is open the Deployment will remove an old one, and it has to be the one that was chosen.
-		if !paced || r.committed() <= r.workload.Replicas {
+		if !paced || r.workload.Stateful || !r.removalDue() {
 			for _, m := range r.pods() {
 				m.Displace(m == displaced)
 			}
