@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -81,7 +80,7 @@ func TestRulesGoByTheObjectsLabels(t *testing.T) {
 	assert.Contains(t, body, "rule deletes of", "an Allow does not")
 }
 
-// A Throttle holds each write between the look at its object and the apiserver, and the object changes meanwhile.
+// A Delay fault holds each write between the look at its object and the apiserver, and the object changes meanwhile.
 func TestALabelThatComesLateStillProtects(t *testing.T) {
 	t.Parallel()
 	m, ctx := newMesh(t), t.Context()
@@ -110,32 +109,28 @@ func TestALabelThatComesLateStillProtects(t *testing.T) {
 		"json":      patch(types.JSONPatchType, `[{"op":"add","path":"/spec/activeDeadlineSeconds","value":9}]`),
 		"apply":     patch(types.ApplyYAMLPatchType, "apiVersion: v1\nkind: Pod\nspec: {activeDeadlineSeconds: 9}"),
 	}
+	podCalls := func(selector string) rules.Match {
+		return rules.Match{Resources: []rules.ResourceMatch{{Resources: []string{"pods", "pods/*"}, ObjectSelector: selector}}}
+	}
+	m.guard([]rules.BreakerRule{{Name: "protected", Action: rules.Deny, Match: podCalls("protected")}}, p)
 	for _, label := range []string{"protected", "harmless"} {
-		list := []rules.BreakerRule{
-			{Name: "protected", Action: rules.Deny, Match: callsOn("protected")},
-			{Name: "hold-" + label, Action: rules.Throttle, Rate: rules.Rate{Requests: 2, Interval: time.Second, Burst: 1}, Match: callsOn("")},
-		}
-		list[1].Match.Resources[0].Resources = []string{"pods", "pods/*"}
-		list[0].Match.Resources[0].Resources = list[1].Match.Resources[0].Resources
-		m.guard(list, p)
 		for kind, write := range writes {
 			name := kind + "-" + label
 			_, err := admin.Create(ctx, victim(name), metav1.CreateOptions{})
 			require.NoError(t, err)
-			_, err = pods.List(ctx, metav1.ListOptions{}) // This uses up the burst.
-			require.NoError(t, err)
-			var running sync.WaitGroup
-			running.Go(func() {
-				if err := write(name); label == "protected" {
-					assert.True(t, apierrors.IsConflict(err), "%s: %v", name, err)
-				} else {
-					assert.NoError(t, err, name)
-				}
-			})
-			await(t, "the write to wait", func() bool { return strings.Contains(p.metrics(), "ctrlmesh_proxy_waiting_requests 1") })
+			// The selector matches every pod here. It makes the proxy read the labels before it holds the write.
+			p.inject(time.Hour, rules.Fault{Name: name, Match: podCalls("!unused"), Percent: 100, Effect: rules.Delay, Duration: time.Hour})
+			answer := make(chan error, 1)
+			go func() { answer <- write(name) }()
+			await(t, "the write to be held", func() bool { return strings.Contains(p.metrics(), `fault="`+name+`",injection="chaos"} 1`) })
 			_, err = admin.Patch(ctx, name, types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"labels":{%q:""}}}`, label), metav1.PatchOptions{})
 			require.NoError(t, err)
-			running.Wait()
+			p.inject(time.Hour)
+			if err := <-answer; label == "protected" {
+				assert.True(t, apierrors.IsConflict(err), "%s: %v", name, err)
+			} else {
+				assert.NoError(t, err, name)
+			}
 		}
 	}
 }
