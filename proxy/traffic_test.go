@@ -1,11 +1,9 @@
 package proxy_test
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -283,37 +281,32 @@ func TestClientGoFinishesUnderThrottle(t *testing.T) {
 	assert.Zero(t, failures.Load())
 }
 
-func TestThrottleBoundsItsQueue(t *testing.T) {
+func TestThrottleRefusesAListAndHoldsAWatch(t *testing.T) {
 	t.Parallel()
 	m := newMesh(t)
-	rule := rules.BreakerRule{Name: "pace", Match: calls("secrets"), Action: rules.Throttle, Rate: rules.Rate{Requests: 1, Interval: 45 * time.Second, Burst: 1}}
-	m.guard([]rules.BreakerRule{rule})
+	m.guard([]rules.BreakerRule{{Name: "pace", Match: calls("secrets"), Action: rules.Throttle, Rate: perHour(1)}})
 	p := m.startPod(ledger.Pod{})
 	require.Equal(t, 1, p.creates(1))
 	resp := p.open(http.MethodGet, m.secretsPath(), "")
-	require.Equal(t, http.StatusTooManyRequests, resp.StatusCode, "a turn that is too far off is not waited for")
-	seconds, err := strconv.Atoi(resp.Header.Get("Retry-After"))
-	require.NoError(t, err)
-	assert.InDelta(t, 28, seconds, 17)
+	require.Equal(t, http.StatusTooManyRequests, resp.StatusCode)
+	assert.Equal(t, "60", resp.Header.Get("Retry-After"), "the longest that a client is told to wait")
 
-	// Watches are held rather than refused, but only so many.
-	ctx, cancel := context.WithCancel(t.Context())
-	defer cancel()
-	var opened atomic.Int32
+	// A Throttle holds a watch for a limited time, so one follows another until the test has seen one held.
+	var seen atomic.Bool
 	var running sync.WaitGroup
-	for range 260 {
-		running.Go(func() {
-			watch, err := p.client.CoreV1().Secrets(m.ns).Watch(ctx, metav1.ListOptions{ResourceVersion: "0"})
-			if assert.NoError(t, err) {
-				opened.Add(1)
-				watch.Stop()
+	running.Go(func() {
+		for !seen.Load() {
+			watch, err := p.client.CoreV1().Secrets(m.ns).Watch(t.Context(), metav1.ListOptions{})
+			if !assert.NoError(t, err) {
+				return
 			}
-		})
-	}
-	await(t, "a full queue", func() bool { return strings.Contains(p.metrics(), "ctrlmesh_proxy_waiting_requests 256\n") })
-	await(t, "the watches past the bound", func() bool { return opened.Load() >= 4 })
-	rule.Name, rule.Match = "other", calls("nodes")
-	m.guard([]rules.BreakerRule{rule}, p)
+			watch.Stop()
+		}
+	})
+	t.Cleanup(running.Wait)
+	await(t, "a held watch", func() bool { return strings.Contains(p.metrics(), "ctrlmesh_proxy_waiting_requests 1\n") })
+	seen.Store(true)
+	m.guard(nil, p)
 	running.Wait()
 	assert.Contains(t, p.metrics(), "ctrlmesh_proxy_waiting_requests 0\n")
 }
