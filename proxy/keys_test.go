@@ -55,8 +55,9 @@ func TestChildrenAreListedWithTheirParent(t *testing.T) {
 			assert.Equal(t, c.want, namesIn(body), "%+v as %s", c.key, accept)
 		}
 		for _, accept := range []string{"application/json", protobuf, asTable} {
-			_, body := p.do(http.MethodGet, p.secretsPath()+"?watch=1&timeoutSeconds=1", "", "Accept", accept)
-			assert.Equal(t, c.want, namesIn(body), "a watch of %+v as %s", c.key, accept)
+			resp := p.open(http.MethodGet, p.secretsPath()+"?watch=1", "", "Accept", accept)
+			m.modify(m.secretsPath() + "/" + mine)
+			assert.Equal(t, c.want, namesIn(initialEvents(t, resp)), "a watch of %+v as %s", c.key, accept)
 		}
 		list, err := metadata.NewForConfigOrDie(p.config).Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace(p.ns).List(t.Context(), metav1.ListOptions{})
 		require.NoError(t, err)

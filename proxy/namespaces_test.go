@@ -34,12 +34,19 @@ func (m *mesh) tenant(shard int, name string) string {
 	return name
 }
 
+func (m *mesh) tenantSecretsPath() string { return "/api/v1/secrets?labelSelector=test%3D" + m.ns }
+
 // tenantSecrets returns the namespaces whose Secrets the pod sees.
-func (p *pod) tenantSecrets(query string) (namespaces []string) {
-	code, body := p.do(http.MethodGet, "/api/v1/secrets?labelSelector=test%3D"+p.ns+query, "")
+func (p *pod) tenantSecrets(query string) []string {
+	code, body := p.do(http.MethodGet, p.tenantSecretsPath()+query, "")
 	require.Equal(p.t, http.StatusOK, code, body)
+	return p.tenantsIn(body)
+}
+
+// tenantsIn returns the namespaces that a response mentions.
+func (m *mesh) tenantsIn(body string) (namespaces []string) {
 	for _, name := range namesIn(body) {
-		namespaces = append(namespaces, p.ns+"-"+name)
+		namespaces = append(namespaces, m.ns+"-"+name)
 	}
 	return namespaces
 }
@@ -51,9 +58,13 @@ func TestTheApiserverLeavesOutOtherShardsNamespaces(t *testing.T) {
 	m.publishNamespaces(ledger.Namespaces{Resources: []string{"secrets"}, Names: []string{mine, shared, theirs, "x&fieldSelector=", "a,metadata.name=b"}})
 	p := m.startPod(m.granted(layoutOf(2, noLock, ownership.Resource{Resource: "secrets", Shared: []string{shared}}), "0"))
 
-	for _, query := range []string{"", "&limit=5", "&watch=1&timeoutSeconds=1", "&fieldSelector=type%3DOpaque",
-		"&watch=1&timeoutSeconds=1&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true"} {
+	for _, query := range []string{"", "&limit=5", "&fieldSelector=type%3DOpaque"} {
 		assert.Equal(t, []string{mine, shared}, p.tenantSecrets(query), query)
+	}
+	for _, query := range []string{"&watch=1", "&watch=1&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true"} {
+		resp := p.open(http.MethodGet, m.tenantSecretsPath()+query, "")
+		m.modify("/api/v1/namespaces/" + mine + "/secrets/" + mine)
+		assert.Equal(t, []string{mine, shared}, m.tenantsIn(initialEvents(t, resp)), query)
 	}
 	assert.Empty(t, p.tenantSecrets("&fieldSelector=type%3Dother"), "the caller's selector is kept")
 	assert.Contains(t, p.metrics(), droppedSecrets+"0\n")

@@ -61,12 +61,16 @@ func TestBothHTTPVersionsAndAnyServerName(t *testing.T) {
 	p, mine := halfAndHalf(t)
 	for version, client := range map[int]*http.Client{1: p.http1(), 2: p.http2()} {
 		client.Transport.(*http.Transport).TLSClientConfig.ServerName = "kubernetes.default.svc" // as kopf dials it
-		for _, query := range []string{"", "?watch=1&timeoutSeconds=2"} {
+		get := func(query string) *http.Response {
 			resp, err := client.Do(p.request(http.MethodGet, p.secretsPath()+query, ""))
 			require.NoError(t, err)
-			assert.Equal(t, mine, namesIn(readAll(t, resp)))
 			assert.Equal(t, version, resp.ProtoMajor)
+			return resp
 		}
+		assert.Equal(t, mine, namesIn(readAll(t, get(""))))
+		stream := get("?watch=1")
+		p.modify(p.secretsPath() + "/" + mine[0])
+		assert.Equal(t, mine, namesIn(initialEvents(t, stream)))
 		for shard, want := range []int{http.StatusCreated, http.StatusForbidden} {
 			r := p.request(http.MethodPost, p.secretsPath(), secretJSON(nameIn(shard, fmt.Sprint("http", version))))
 			r.ContentLength = -1

@@ -1,7 +1,6 @@
 package proxy_test
 
 import (
-	"bufio"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -70,20 +69,6 @@ func (p *pod) clientFor(contentType string) kubernetes.Interface {
 	config := rest.CopyConfig(p.config)
 	config.ContentType, config.AcceptContentTypes = contentType, contentType
 	return kubernetes.NewForConfigOrDie(config)
-}
-
-func next(t *testing.T, w watch.Interface) watch.Event {
-	t.Helper()
-	var event watch.Event
-	await(t, "an event", func() (ok bool) {
-		select {
-		case event, ok = <-w.ResultChan():
-			require.True(t, ok, "the watch ended")
-		default:
-		}
-		return ok
-	})
-	return event
 }
 
 func TestListsAreFiltered(t *testing.T) {
@@ -179,15 +164,16 @@ func TestWatchesAreFiltered(t *testing.T) {
 	old := "/api/v1/watch/namespaces/" + p.ns + "/secrets"
 	streams := map[string]*http.Response{}
 	for _, path := range []string{"?watch=true", "?watch=True", "?watch=1", "?watch=", "?watch", "?watch=no", "?&watch=true", "?watch=true&pretty=true"} {
-		streams[path] = p.open(http.MethodGet, p.secretsPath()+path+"&timeoutSeconds=3", "")
+		streams[path] = p.open(http.MethodGet, p.secretsPath()+path, "")
 	}
-	streams["old path"] = p.open(http.MethodGet, old+"?timeoutSeconds=3", "")
+	streams["old path"] = p.open(http.MethodGet, old, "")
 	for _, accept := range []string{protobuf, asTable, "application/cbor", "application/cbor-seq", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"} {
-		streams[accept] = p.open(http.MethodGet, p.secretsPath()+"?watch=1&timeoutSeconds=3", "", "Accept", accept, "Accept-Encoding", "gzip")
+		streams[accept] = p.open(http.MethodGet, p.secretsPath()+"?watch=1", "", "Accept", accept, "Accept-Encoding", "gzip")
 	}
 	foreign := p.open(http.MethodGet, old+"/"+nameIn(1, "a-theirs")+"?timeoutSeconds=3", "")
+	p.modify(p.secretsPath() + "/" + mine[0])
 	for name, resp := range streams {
-		body := readAll(t, resp)
+		body := initialEvents(t, resp)
 		assert.Equal(t, mine, namesIn(body), name)
 		assert.Equal(t, len(mine), strings.Count(body, "ADDED"), name)
 		if name == asTable {
@@ -276,8 +262,9 @@ func TestCustomResourcesByNamespace(t *testing.T) {
 	})
 	assert.Less(t, strings.Index(body, `"items"`), strings.Index(body, `"kind":"ThingList"`))
 	assert.Equal(t, want, namesIn(body))
-	_, body = p.do(http.MethodGet, path+"?watch=true&timeoutSeconds=2", "")
-	assert.Equal(t, want, namesIn(body))
+	resp := p.open(http.MethodGet, path+"?watch=true", "")
+	m.modify("/apis/" + things.GroupVersion().String() + "/namespaces/" + namespaces[0] + "/things/" + want[0])
+	assert.Equal(t, want, namesIn(initialEvents(t, resp)))
 
 	var got []string
 	for options := (metav1.ListOptions{Limit: 1}); len(got) == 0 || options.Continue != ""; {
@@ -287,11 +274,4 @@ func TestCustomResourcesByNamespace(t *testing.T) {
 		got, options.Continue = append(got, namesIn(fmt.Sprint(page.Items))...), page.GetContinue()
 	}
 	assert.ElementsMatch(t, want, got)
-}
-
-func firstEvent(t *testing.T, resp *http.Response) string {
-	require.Equal(t, http.StatusOK, resp.StatusCode)
-	line, err := bufio.NewReader(resp.Body).ReadString('\n')
-	require.NoError(t, err)
-	return line
 }
