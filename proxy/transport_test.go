@@ -71,6 +71,7 @@ func TestBothHTTPVersionsAndAnyServerName(t *testing.T) {
 		stream := get("?watch=1")
 		p.modify(p.secretsPath() + "/" + mine[0])
 		assert.Equal(t, mine, namesIn(initialEvents(t, stream)))
+		assert.Subset(t, mine, namesIn(readAll(t, get("?watch=1&timeoutSeconds=1"))), "a watch that times out ends cleanly")
 		for shard, want := range []int{http.StatusCreated, http.StatusForbidden} {
 			r := p.request(http.MethodPost, p.secretsPath(), secretJSON(nameIn(shard, fmt.Sprint("http", version))))
 			r.ContentLength = -1

@@ -17,7 +17,7 @@ import (
 
 func TestThrottleBoundsItsQueue(t *testing.T) {
 	for name, release := range map[string]func(*Limiter){
-		"until the longest wait is over": func(*Limiter) { time.Sleep(maxWait) },
+		"until the longest wait is over": func(*Limiter) { time.Sleep(10 * time.Second) },
 		"until the rule is deleted":      func(limiter *Limiter) { limiter.Set(nil) },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -39,9 +39,8 @@ func TestThrottleBoundsItsQueue(t *testing.T) {
 				assert.Equal(t, "45", refusal.Header.Get("Retry-After"))
 
 				// Watches are held rather than refused, but only so many.
-				const pastTheBound = 4
 				var admitted atomic.Int32
-				for range maxWaiting + pastTheBound {
+				for range 260 {
 					watch := get("?watch=true")
 					go func() {
 						assert.Nil(t, limiter.admit(watch))
@@ -49,13 +48,13 @@ func TestThrottleBoundsItsQueue(t *testing.T) {
 					}()
 					synctest.Wait()
 				}
-				assert.Equal(t, maxWaiting, limiter.Waiting())
-				assert.EqualValues(t, pastTheBound, admitted.Load())
+				assert.Equal(t, 256, limiter.Waiting())
+				assert.EqualValues(t, 4, admitted.Load(), "the watches past the bound")
 
 				release(limiter)
 				synctest.Wait()
 				assert.Zero(t, limiter.Waiting())
-				assert.EqualValues(t, maxWaiting+pastTheBound, admitted.Load())
+				assert.EqualValues(t, 260, admitted.Load())
 			})
 		})
 	}
