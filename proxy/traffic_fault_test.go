@@ -104,15 +104,6 @@ func TestWatchFaultsReachOpenWatches(t *testing.T) {
 	stream, err := p.client.CoreV1().Secrets(p.ns).Watch(t.Context(), metav1.ListOptions{})
 	require.NoError(t, err)
 	defer stream.Stop()
-	next := func() watch.Event {
-		select {
-		case event := <-stream.ResultChan():
-			return event
-		case <-time.After(patience):
-			t.Fatal("no event came")
-			return watch.Event{}
-		}
-	}
 	stale := rules.Fault{Name: "stale", Match: calls("secrets"), Percent: 100, Effect: rules.WatchLag, Duration: 2 * time.Second}
 	p.inject(time.Hour, stale)
 	const events = 40
@@ -122,7 +113,7 @@ func TestWatchFaultsReachOpenWatches(t *testing.T) {
 	}
 	written := time.Now()
 	for i := range events {
-		require.Equal(t, fmt.Sprint("s", i), next().Object.(*corev1.Secret).Name)
+		require.Equal(t, fmt.Sprint("s", i), next(t, stream).Object.(*corev1.Secret).Name)
 		require.GreaterOrEqual(t, time.Since(start), stale.Duration)
 	}
 	assert.Less(t, time.Since(written), events*stale.Duration/2, "the lag must not add up")
@@ -131,13 +122,13 @@ func TestWatchFaultsReachOpenWatches(t *testing.T) {
 	p.inject(time.Hour, stale)
 	p.addSecret("released-by-deletion")
 	p.inject(time.Hour)
-	require.Equal(t, watch.Added, next().Type)
+	require.Equal(t, watch.Added, next(t, stream).Type)
 	p.inject(time.Second, stale)
 	p.addSecret("released-by-time")
-	require.Equal(t, watch.Added, next().Type)
+	require.Equal(t, watch.Added, next(t, stream).Type)
 
 	p.inject(time.Hour, rules.Fault{Name: "expire", Match: calls("secrets"), Percent: 100, Effect: rules.WatchExpiry, Duration: 100 * time.Millisecond})
-	event := next()
+	event := next(t, stream)
 	require.Equal(t, watch.Error, event.Type)
 	assert.True(t, apierrors.IsResourceExpired(apierrors.FromObject(event.Object)))
 }

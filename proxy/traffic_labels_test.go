@@ -22,7 +22,7 @@ import (
 )
 
 func callsOn(selector string, verbs ...string) rules.Match {
-	return rules.Match{Resources: []rules.ResourceMatch{{Resources: []string{"secrets", "pods"}, Verbs: verbs, ObjectSelector: selector}}}
+	return rules.Match{Resources: []rules.ResourceMatch{{Resources: []string{"secrets", "pods", "pods/*"}, Verbs: verbs, ObjectSelector: selector}}}
 }
 
 func TestRulesGoByTheObjectsLabels(t *testing.T) {
@@ -109,17 +109,14 @@ func TestALabelThatComesLateStillProtects(t *testing.T) {
 		"json":      patch(types.JSONPatchType, `[{"op":"add","path":"/spec/activeDeadlineSeconds","value":9}]`),
 		"apply":     patch(types.ApplyYAMLPatchType, "apiVersion: v1\nkind: Pod\nspec: {activeDeadlineSeconds: 9}"),
 	}
-	podCalls := func(selector string) rules.Match {
-		return rules.Match{Resources: []rules.ResourceMatch{{Resources: []string{"pods", "pods/*"}, ObjectSelector: selector}}}
-	}
-	m.guard([]rules.BreakerRule{{Name: "protected", Action: rules.Deny, Match: podCalls("protected")}}, p)
+	m.guard([]rules.BreakerRule{{Name: "protected", Action: rules.Deny, Match: callsOn("protected")}}, p)
 	for _, label := range []string{"protected", "harmless"} {
 		for kind, write := range writes {
 			name := kind + "-" + label
 			_, err := admin.Create(ctx, victim(name), metav1.CreateOptions{})
 			require.NoError(t, err)
 			// The selector matches every pod here. It makes the proxy read the labels before it holds the write.
-			p.inject(time.Hour, rules.Fault{Name: name, Match: podCalls("!unused"), Percent: 100, Effect: rules.Delay, Duration: time.Hour})
+			p.inject(time.Hour, rules.Fault{Name: name, Match: callsOn("!unused"), Percent: 100, Effect: rules.Delay, Duration: time.Hour})
 			answer := make(chan error, 1)
 			go func() { answer <- write(name) }()
 			await(t, "the write to be held", func() bool { return strings.Contains(p.metrics(), `fault="`+name+`",injection="chaos"} 1`) })
