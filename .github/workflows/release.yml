@@ -34,4 +34,5 @@ jobs:
     - name: Publish the files
       env:
         GH_TOKEN: ${{ github.token }}
-      run: gh release create "$TAG" --verify-tag --generate-notes dist/*
+      # As in semantic versioning, a tag with a hyphen, such as v1.2.0-rc.1, is a prerelease.
+      run: gh release create "$TAG" --verify-tag --generate-notes --prerelease=${{ contains(github.ref_name, '-') }} dist/*

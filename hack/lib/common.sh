@@ -40,10 +40,11 @@ quietly() {
 }
 
 case ${K8S_VERSION:=1.34} in
+1.37) K8S_VERSION=1.37.2 ;;
 1.34) K8S_VERSION=1.34.3 ;;
 1.30) K8S_VERSION=1.30.3 ;;
 esac
-[[ $K8S_VERSION =~ ^1\.[0-9]+\.[0-9]+$ ]] || die "K8S_VERSION is '$K8S_VERSION': use 1.30, 1.34 or a full version such as 1.33.4"
+[[ $K8S_VERSION =~ ^1\.[0-9]+\.[0-9]+$ ]] || die "K8S_VERSION is '$K8S_VERSION': use 1.30, 1.34, 1.37 or a full version such as 1.33.4"
 export K8S_VERSION
 
 # await SECONDS COMMAND... repeats the command until it succeeds.
