@@ -147,8 +147,8 @@ func readable[T rules.Breaker | rules.Injection](
 ) (usable []T, err error) {
 	for _, entry := range offered {
 		s, problem := source(&entry), check(&entry)
-		if own := (ledger.Ack{Features: ledger.Features()}); !own.HasAll(s.Needs) {
-			problem = fmt.Errorf("it needs a sidecar that knows %v", s.Needs)
+		if s.Protocol > ledger.CurrentProtocol {
+			problem = errors.New("it needs a newer sidecar")
 		}
 		if problem == nil {
 			usable, acks[s.UID] = append(usable, entry), rules.SourceAck{Version: s.Version()}

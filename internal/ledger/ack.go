@@ -42,8 +42,8 @@ type Ack struct {
 	Started time.Time `json:"started,omitzero"`
 	// Version is the proxy's release.
 	Version string `json:"version,omitempty"`
-	// Features are those that the proxy understands.
-	Features []Feature `json:"features,omitempty"`
+	// Protocol is the latest that the proxy understands.
+	Protocol Protocol `json:"protocol,omitempty"`
 	// Problem is, in plain words, what keeps the proxy from doing its job: a ledger that it cannot read, or a client that
 	// rejects its certificate.
 	Problem string `json:"problem,omitempty"`
@@ -134,9 +134,16 @@ func DecodeAck(annotations map[string]string) (*Ack, error) {
 	if !ok {
 		return nil, nil
 	}
-	var a Ack
+	var a struct {
+		Ack
+		// Features is how a sidecar of ProtocolKeys tells that it is one.
+		Features []string `json:"features"`
+	}
 	if err := json.Unmarshal([]byte(data), &a); err != nil {
 		return nil, fmt.Errorf("read acknowledgement: %w", err)
 	}
-	return &a, nil
+	if len(a.Features) > 0 {
+		a.Protocol = ProtocolKeys
+	}
+	return &a.Ack, nil
 }

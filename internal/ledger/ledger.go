@@ -28,6 +28,9 @@ const (
 // Ledger says what each meshed pod of one namespace may see and do.
 type Ledger struct {
 	Version int `json:"version"`
+	// Protocol is that of the manager which wrote the ledger. A proxy takes no rules from a manager older than itself,
+	// which it meets while the manager is being upgraded.
+	Protocol Protocol `json:"protocol,omitempty"`
 	// Pods has an entry for each meshed pod, by UID, kept until the pod can no longer write.
 	Pods map[string]*Pod `json:"pods,omitempty"`
 	// Layouts holds, by Layout.ID, every layout that a pod or a config refers to.
@@ -177,7 +180,7 @@ func (l *Ledger) PinnedRevision(statefulSet, pod string) string {
 
 // Encode returns the JSON for the ConfigMap. Equal ledgers give equal bytes.
 func (l *Ledger) Encode() (string, error) {
-	l.Version = Version
+	l.Version, l.Protocol = Version, CurrentProtocol
 	data, err := json.Marshal(l)
 	if err != nil {
 		return "", fmt.Errorf("encode the ledger: %w", err)

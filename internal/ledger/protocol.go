@@ -1,41 +1,22 @@
 package ledger
 
-import (
-	"slices"
+import "ctrlmesh.dev/ctrlmesh/internal/ownership"
 
-	"ctrlmesh.dev/ctrlmesh/internal/ownership"
-)
-
-// Feature is something that a proxy understands, and that those of the first release did not. A proxy ignores fields
-// that it does not know, so one that changes who owns or may do something needs a Feature: the manager then gives the
-// rule only to proxies that list it.
-type Feature string
+// Protocol says how much a sidecar understands. A sidecar ignores fields that it does not know, so a release that gives
+// the ledger a new meaning takes the next number. The manager hands a layout or a rule only to sidecars that have its number.
+type Protocol = int
 
 const (
-	// FeatureRefusals means that the proxy fills in Ack.Refusals and Ack.EgressLeak.
-	FeatureRefusals Feature = "refusals"
-	// FeatureKeys means that it knows a resource's Key and a shard's Keys.
-	FeatureKeys Feature = "keys"
-	// FeatureChecks means that it answers Pod.Check with Ack.Health.
-	FeatureChecks Feature = "checks"
-	// FeatureObjectSelector means that it knows that field of a match.
-	FeatureObjectSelector Feature = "objectSelector"
-	// FeatureCacheFilters means that it applies the filters that its pod was created with.
-	FeatureCacheFilters Feature = "cacheFilters"
+	// ProtocolKeys is that of release e530dd1. It has keys, object selectors, cache filters and the report of refused writes.
+	ProtocolKeys Protocol = 1
+	// ProtocolEvidence has the evidence that a rollout waits for, and cache filters that keep what an apply wrote.
+	ProtocolEvidence Protocol = 2
+
+	// CurrentProtocol is that of this release.
+	CurrentProtocol = ProtocolEvidence
 )
 
-// Features returns those of this release's proxy.
-func Features() []Feature {
-	return []Feature{FeatureRefusals, FeatureKeys, FeatureChecks, FeatureObjectSelector, FeatureCacheFilters}
-}
-
-// Has reports whether the proxy lists a feature.
-func (a *Ack) Has(feature Feature) bool { return slices.Contains(a.Features, feature) }
-
-// Understands reports whether the proxy lists all that a layout needs.
-func (a *Ack) Understands(layout *ownership.Layout) bool { return a.HasAll(layout.Needs) }
-
-// HasAll reports whether the proxy lists each of some features.
-func (a *Ack) HasAll(needs []string) bool {
-	return !slices.ContainsFunc(needs, func(need string) bool { return !a.Has(Feature(need)) })
+// Understands reports whether the sidecar would read a layout as it is meant.
+func (a *Ack) Understands(layout *ownership.Layout) bool {
+	return a.Protocol >= ProtocolKeys || !layout.HasKeys()
 }

@@ -30,8 +30,6 @@ type Layout struct {
 	Resources []Resource    `json:"resources"`
 	// Shards are in order of precedence: the first whose Namespaces or Keys match an object owns it; failing that, its slot decides.
 	Shards []Shard `json:"shards"`
-	// Needs are the features without which a proxy would misread the layout.
-	Needs []string `json:"needs,omitempty"`
 }
 
 // Shard is one part of a layout.
@@ -98,6 +96,12 @@ func (l *Layout) Resource(name schema.GroupResource) *Resource {
 		}
 	}
 	return nil
+}
+
+// HasKeys reports whether a resource is sharded by a key, or a shard lists keys.
+func (l *Layout) HasKeys() bool {
+	return slices.ContainsFunc(l.Resources, func(r Resource) bool { return r.HasKeys() }) ||
+		slices.ContainsFunc(l.Shards, func(s Shard) bool { return len(s.Keys) > 0 })
 }
 
 // IsRoot reports whether a shard is one of those that share the slots evenly. Their names are numbers.

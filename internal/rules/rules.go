@@ -46,15 +46,11 @@ type Source struct {
 	Round    string `json:"round,omitempty"`
 	Selector string `json:"selector,omitempty"`
 	Pods     []int  `json:"pods,omitempty"`
-	// Needs are the features without which a proxy would misread the rules. Rules with any name their pods in PodsIfAble
-	// rather than in Pods, where a proxy of release 50b6d0e, which does not know Needs, would find itself.
-	Needs      []string `json:"needs,omitempty"`
-	PodsIfAble []int    `json:"podsIfAble,omitempty"`
+	// Protocol is the ledger.Protocol below which a proxy would misread the rules.
+	Protocol int `json:"protocol,omitempty"`
 }
 
-func (s *Source) selects(pod int) bool {
-	return slices.Contains(s.Pods, pod) || slices.Contains(s.PodsIfAble, pod)
-}
+func (s *Source) selects(pod int) bool { return slices.Contains(s.Pods, pod) }
 
 // Version is what a proxy acknowledges. It changes whenever the rules do.
 func (s *Source) Version() string { return fmt.Sprintf("%d/%s", s.Generation, s.Round) }

@@ -13,7 +13,6 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/election"
-	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
@@ -48,10 +47,6 @@ func Layout(config *v1alpha1.ShardingConfig, resolved Resolved, previous *owners
 		layout.Shards = append(layout.Shards, shard)
 	}
 	layout.Shards = append(layout.Shards, spread(previous, cmp.Or(int(config.Spec.Root.Shards), resolved.RootShards, 1), reserved)...)
-	if slices.ContainsFunc(layout.Resources, func(r ownership.Resource) bool { return r.HasKeys() }) ||
-		slices.ContainsFunc(layout.Shards, func(s ownership.Shard) bool { return len(s.Keys) > 0 }) {
-		layout.Needs = []string{string(ledger.FeatureKeys)}
-	}
 	return layout
 }
 

@@ -179,7 +179,7 @@ func (s *State) Report() Report {
 	now := s.now()
 	report := Report{Servable: s.servable, Ack: ledger.Ack{
 		Epoch: s.epoch, Config: s.config, Unsharded: s.servable && s.snapshot.Access == nil, Viewed: s.reads.viewedNames(),
-		Features: ledger.Features(),
+		Protocol: ledger.CurrentProtocol,
 	}}
 	s.findings.report(&report.Ack, now)
 	if !s.applied {

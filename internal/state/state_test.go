@@ -95,7 +95,7 @@ func TestDrainingIsExact(t *testing.T) {
 func TestRestartAfterACrash(t *testing.T) {
 	f := newFixture()
 	f.Resume(ledger.Ack{Epoch: 1, Config: "op"})
-	assert.Equal(t, ledger.Ack{Epoch: 1, Config: "op", Features: ledger.Features()}, f.Report().Ack, "the manager must not forget who may be writing")
+	assert.Equal(t, ledger.Ack{Epoch: 1, Config: "op", Protocol: ledger.CurrentProtocol}, f.Report().Ack, "the manager must not forget who may be writing")
 	f.assign(election.None, true, "a")
 	assert.False(t, f.Report().Ack.Draining, "the entry is the one under which the last proxy wrote")
 

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
@@ -41,6 +42,9 @@ func Filter(object *v1alpha1.CacheFilter) (source rules.Source, list []rules.Fil
 			c.invalid(path.Child("fieldSelector"), spec.FieldSelector, err.Error())
 		} else if rule.FieldSelector = selector.String(); strings.ContainsAny(rule.FieldSelector, `"'`) {
 			c.invalid(path.Child("fieldSelector"), spec.FieldSelector, "quotes would be part of the value: leave them out")
+		}
+		if source.Protocol = max(source.Protocol, ledger.ProtocolKeys); rule.StripManagedFields {
+			source.Protocol = ledger.ProtocolEvidence
 		}
 		list = append(list, rule)
 	}

@@ -47,7 +47,7 @@ func Breaker(object *v1alpha1.CircuitBreaker) (rules.Breaker, field.ErrorList) {
 		}
 		breaker.Rules = append(breaker.Rules, rule)
 	}
-	breaker.Needs = c.needs
+	breaker.Protocol = c.protocol
 	return breaker, c.errs
 }
 
@@ -78,13 +78,14 @@ func Injection(object *v1alpha1.FaultInjection) (rules.Injection, field.ErrorLis
 		}
 		injection.Faults = append(injection.Faults, fault)
 	}
-	injection.Needs = c.needs
+	injection.Protocol = c.protocol
 	return injection, c.errs
 }
 
 type converter struct {
-	errs  field.ErrorList
-	needs []string
+	errs field.ErrorList
+	// protocol is the least that a proxy needs for what has been converted.
+	protocol ledger.Protocol
 }
 
 func (c *converter) invalid(path *field.Path, value, detail string) {
@@ -151,7 +152,7 @@ func (c *converter) resources(path *field.Path, spec v1alpha1.ResourceMatch) rul
 		objectSelector = c.selector(path.Child("objectSelector"), spec.ObjectSelector)
 	}
 	if objectSelector != "" {
-		c.needs = []string{string(ledger.FeatureObjectSelector)}
+		c.protocol = max(c.protocol, ledger.ProtocolKeys)
 		if len(spec.Verbs) > 0 && !slices.ContainsFunc(spec.Verbs, func(verb v1alpha1.Verb) bool { return verb != "list" && verb != "watch" }) {
 			c.invalid(path.Child("verbs"), fmt.Sprint(spec.Verbs), "an objectSelector matches no list or watch")
 		}

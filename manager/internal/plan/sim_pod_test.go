@@ -242,7 +242,7 @@ func (p *simPod) followLedger(w *world) {
 		report.Ack.Traffic.Tripped = []string{"guard/deletes"}
 	}
 	if p.Revision == "released" {
-		report.Ack.Features = nil
+		report.Ack.Protocol = 0
 	}
 	if p.ack == nil || !reflect.DeepEqual(p.ack, &report.Ack) {
 		p.ack, w.dirty = &report.Ack, true

@@ -146,7 +146,7 @@ type packer struct {
 }
 
 // replace puts next in a slot, with the pods that it selects, if it is valid and fits. Unless it is in force already,
-// their sidecars must also know its features.
+// their sidecars must also have its protocol.
 func replace[T rules.Breaker | rules.Injection](p *packer, slot *T, next T, source func(*T) *rules.Source, invalid error, inForce bool) {
 	s := source(&next)
 	if s.UID == "" {
@@ -157,22 +157,20 @@ func replace[T rules.Breaker | rules.Injection](p *packer, slot *T, next T, sour
 		p.problems[s.UID] = problem{reasonInvalid, err.Error() + ". Any earlier version stays in force."}
 		return
 	}
-	s.Pods, s.PodsIfAble = nil, nil
+	s.Pods = nil
 	var tooOld []string
 	for i, pod := range p.pods {
 		if !selector.Matches(labels.Set(pod.Labels)) {
 			continue
 		}
-		s.Pods = append(s.Pods, i)
-		if ack := p.acks[string(pod.UID)]; ack != nil && pod.DeletionTimestamp == nil && !ack.Stopped && !ack.HasAll(s.Needs) {
+		if ack := p.acks[string(pod.UID)]; ack == nil || ack.Protocol >= s.Protocol {
+			s.Pods = append(s.Pods, i)
+		} else if pod.DeletionTimestamp == nil && !ack.Stopped {
 			tooOld = append(tooOld, pod.Name)
 		}
 	}
-	if len(s.Needs) > 0 {
-		s.Pods, s.PodsIfAble = nil, s.Pods
-	}
 	if len(tooOld) > 0 {
-		p.problems[s.UID] = sidecarTooOld(s.Needs, tooOld)
+		p.problems[s.UID] = sidecarTooOld(tooOld)
 		if !inForce {
 			return
 		}

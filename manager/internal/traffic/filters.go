@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
-	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/trafficspec"
 )
 
@@ -25,7 +24,7 @@ func (r *reconciler) reportFilter(ctx context.Context, members []member, filter 
 		case has != isSelected || has && !equality.Semantic.DeepEqual(have, want):
 			outdated = append(outdated, pod.name)
 		case !has:
-		case pod.ack.Has(ledger.FeatureCacheFilters):
+		case pod.ack.Protocol >= source.Protocol && !pod.ack.Started.IsZero():
 			filtering++
 		case pod.ack.Started.IsZero():
 			pending = problem{reasonPending, fmt.Sprintf("Waiting for the proxy of pod %s to start.", pod.name)}
@@ -39,7 +38,7 @@ func (r *reconciler) reportFilter(ctx context.Context, members []member, filter 
 	case len(outdated) > 0:
 		found = problem{reasonRestart, "A pod's filters are fixed for its life. Replace these, as with kubectl rollout restart: " + strings.Join(outdated, ", ") + "."}
 	case len(tooOld) > 0:
-		found = sidecarTooOld([]string{string(ledger.FeatureCacheFilters)}, tooOld)
+		found = sidecarTooOld(tooOld)
 	}
 	old := filter.Status
 	if filter.Status.Enforcement = summarize(old.Enforcement, &source, filtering, len(pods), found, pending); equality.Semantic.DeepEqual(old, filter.Status) {

@@ -43,8 +43,9 @@ type member struct {
 	filters rules.Filters
 }
 
-func sidecarTooOld(needs, pods []string) problem {
-	return problem{reasonTooOld, fmt.Sprintf("This needs a sidecar that knows %v, and any earlier version stays in force. Restart these pods to give them the current one: %s.", needs, strings.Join(pods, ", "))}
+func sidecarTooOld(pods []string) problem {
+	return problem{reasonTooOld, "This needs a newer sidecar, and any earlier version stays in force. " +
+		"Restart these pods to give them the current one: " + strings.Join(pods, ", ") + "."}
 }
 
 func selected(members []member, source *rules.Source) []member {

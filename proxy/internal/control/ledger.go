@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"time"
@@ -79,6 +80,9 @@ func (l *Loop) listAndWatch(ctx context.Context, apply func(*unstructured.Unstru
 func (l *Loop) apply(configMap *unstructured.Unstructured) {
 	text, _, _ := unstructured.NestedString(configMap.Object, "data", ledger.ConfigMapKey)
 	stored, err := ledger.Decode(text)
+	if err == nil && stored.Protocol < ledger.CurrentProtocol {
+		err = errors.New("the manager that wrote it is older than this sidecar: finish upgrading the manager")
+	}
 	if err == nil {
 		// Breakers come first, so that they hold from the operator's first request.
 		err = l.Apply(stored)

@@ -187,7 +187,7 @@ func (o *Operator) Expects(workload string) bool {
 	return all < w.Replicas || old < w.Old().Replicas
 }
 
-// Lacking returns the pods whose proxies have answered, and lack a feature that a layout needs.
+// Lacking returns the pods whose proxies have answered, and would misread a layout.
 func (o *Operator) Lacking(layout *ownership.Layout) []*Member {
 	return Filter(o.Pods, func(m *Member) bool { return m.Staying() && m.Ack != nil && !m.Ack.Understands(layout) })
 }

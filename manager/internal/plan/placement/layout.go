@@ -51,7 +51,7 @@ func (p Placer) obstacle(wanted *ownership.Layout, begun bool) *model.Problem {
 		return &model.Problem{Reason: "InvalidSelector", Message: p.SelectionError.Error() + "." + staysInForce}
 	}
 	if lacking := p.Lacking(wanted); len(lacking) > 0 {
-		return SidecarTooOld(lacking, wanted)
+		return SidecarTooOld(lacking)
 	}
 	lock, inTurn := p.Current().Lock, p.Rollouts.ShardInTurn()
 	switch {
@@ -153,11 +153,11 @@ func (p Placer) TooFewPods(layout *ownership.Layout) *model.Problem {
 }
 
 // SidecarTooOld describes pods whose proxies would misread a layout.
-func SidecarTooOld(pods []*model.Member, layout *ownership.Layout) *model.Problem {
+func SidecarTooOld(pods []*model.Member) *model.Problem {
 	var names []string
 	for _, m := range pods {
 		names = append(names, m.Name)
 	}
 	return &model.Problem{Reason: "SidecarTooOld", Message: fmt.Sprintf(
-		"The spec needs a sidecar that knows %v. Restart these pods to give them the current one: %.2000s.", layout.Needs, strings.Join(names, ", "))}
+		"The spec needs a newer sidecar. Restart these pods to give them the current one: %.2000s.", strings.Join(names, ", "))}
 }

@@ -168,7 +168,7 @@ func (r Rollout) missingResult(leader *model.Member, fresh []*model.Member, end 
 	}
 	switch {
 	case checks.Lag == nil && checks.MaxFailedPercent == nil:
-	case !leader.Ack.Has(ledger.FeatureChecks):
+	case leader.Ack.Protocol < ledger.CurrentProtocol:
 		return "SidecarTooOld: the sidecar of pod " + leader.Name + " cannot measure the checks; delete that pod to give it the current one"
 	case r.health(leader) == nil:
 		return "waiting for the figures of pod " + leader.Name

@@ -66,7 +66,7 @@ func proxyProblem(o *model.Operator) *model.Problem {
 		}
 	}
 	if lacking := o.Lacking(o.Target()); len(lacking) > 0 {
-		return placement.SidecarTooOld(lacking, o.Target())
+		return placement.SidecarTooOld(lacking)
 	}
 	return nil
 }

@@ -24,9 +24,9 @@ func working(o *model.Operator) metav1.Condition {
 			return condition(v1alpha1.ConditionWorking, problem("EgressLeak", fmt.Sprintf("Pod %s: %s.", m.Name, leak)), "")
 		}
 	}
-	if i := slices.IndexFunc(pods, func(m *model.Member) bool { return !m.Ack.Has(ledger.FeatureRefusals) }); i >= 0 {
+	if i := slices.IndexFunc(pods, func(m *model.Member) bool { return m.Ack.Protocol < ledger.CurrentProtocol }); i >= 0 {
 		return metav1.Condition{Type: v1alpha1.ConditionWorking, Status: metav1.ConditionUnknown, Reason: "SidecarTooOld",
-			Message: fmt.Sprintf("The sidecar of pod %s does not report refused writes. It gets one that does when it is next replaced.", pods[i].Name)}
+			Message: fmt.Sprintf("The sidecar of pod %s does not report every refused write. It gets one that does when it is next replaced.", pods[i].Name)}
 	}
 	return condition(v1alpha1.ConditionWorking, nil, "No shard's writes are being refused.")
 }
