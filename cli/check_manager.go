@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -12,9 +13,11 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/webhooks"
 )
 
 // stalledAfter is far longer than a working manager takes to answer a change, or to renew its Lease.
@@ -80,76 +83,32 @@ func lastEdit(object metav1.Object) time.Time {
 	return last
 }
 
-// admissionWebhook is what mutating and validating webhooks have in common.
-type admissionWebhook struct {
-	name string
-	// configuration is written as kubectl takes it.
-	configuration string
-	// service is zero for a webhook with a URL.
-	service             client.ObjectKey
-	failsClosed         bool
-	rules               []admissionv1.RuleWithOperations
-	namespaces, objects *metav1.LabelSelector
-}
-
-func (c *cluster) webhooks(ctx context.Context) (hooks []admissionWebhook, err error) {
-	var mutating admissionv1.MutatingWebhookConfigurationList
-	var validating admissionv1.ValidatingWebhookConfigurationList
-	if err := errors.Join(c.List(ctx, &mutating), c.List(ctx, &validating)); err != nil {
-		return nil, err
-	}
-	add := func(hook admissionWebhook, target admissionv1.WebhookClientConfig, policy *admissionv1.FailurePolicyType) {
-		if target.Service != nil {
-			hook.service = client.ObjectKey{Namespace: target.Service.Namespace, Name: target.Service.Name}
-		}
-		hook.failsClosed = *policy == admissionv1.Fail
-		hooks = append(hooks, hook)
-	}
-	for _, configuration := range mutating.Items {
-		for _, h := range configuration.Webhooks {
-			add(admissionWebhook{name: h.Name, configuration: "mutatingwebhookconfiguration/" + configuration.Name,
-				rules: h.Rules, namespaces: h.NamespaceSelector, objects: h.ObjectSelector}, h.ClientConfig, h.FailurePolicy)
-		}
-	}
-	for _, configuration := range validating.Items {
-		for _, h := range configuration.Webhooks {
-			add(admissionWebhook{name: h.Name, configuration: "validatingwebhookconfiguration/" + configuration.Name,
-				rules: h.Rules, namespaces: h.NamespaceSelector, objects: h.ObjectSelector}, h.ClientConfig, h.FailurePolicy)
-		}
-	}
-	return hooks, nil
-}
-
-func (h admissionWebhook) admitsPods() bool {
-	has := func(list []string, item string) bool {
-		return slices.Contains(list, item) || slices.Contains(list, "*") || slices.Contains(list, "*/*")
-	}
-	return slices.ContainsFunc(h.rules, func(rule admissionv1.RuleWithOperations) bool {
-		creates := slices.Contains(rule.Operations, admissionv1.Create) || slices.Contains(rule.Operations, admissionv1.OperationAll)
-		return creates && has(rule.APIGroups, corev1.GroupName) && has(rule.Resources, "pods")
-	})
-}
-
-// checkWebhookDeadlock finds a webhook that the manager's pods need in order to start, and whose own pods need the manager.
+// checkWebhookDeadlock finds the webhooks that the manager's pods need in order to start, and whose own pods are meshed.
 func (c *cluster) checkWebhookDeadlock(ctx context.Context, manager *appsv1.Deployment) (findings []finding) {
 	const check = "deadlock"
-	var home corev1.Namespace
-	hooks, err := c.webhooks(ctx)
-	if err = errors.Join(err, c.Get(ctx, client.ObjectKey{Name: manager.Namespace}, &home)); err != nil {
+	var injection admissionv1.MutatingWebhookConfiguration
+	hooks, err := webhooks.List(ctx, c)
+	needed, neededErr := webhooks.NeededByManager(ctx, c, hooks, manager.Namespace)
+	if err = errors.Join(err, neededErr, client.IgnoreNotFound(c.Get(ctx, client.ObjectKey{Name: webhooks.InjectConfiguration}, &injection))); err != nil {
 		return []finding{unchecked(check, err)}
 	}
-	for _, hook := range hooks {
-		if !hook.failsClosed || hook.service.Name == "" || !hook.admitsPods() || !selects(hook.namespaces, home.Labels) || !selects(hook.objects, manager.Spec.Template.Labels) {
-			continue
-		}
-		var service corev1.Service
-		pods, err := c.meshedPods(ctx, hook.service.Namespace)
-		if err = errors.Join(err, client.IgnoreNotFound(c.Get(ctx, hook.service, &service))); err != nil {
+	for _, backend := range needed {
+		pods, err := c.meshedPods(ctx, backend.Namespace)
+		exempt := slices.ContainsFunc(injection.Webhooks, func(hook admissionv1.MutatingWebhook) bool {
+			return hook.Name == webhooks.Strict && slices.ContainsFunc(hook.MatchConditions, func(condition admissionv1.MatchCondition) bool {
+				return strings.Contains(condition.Expression, backend.Expression())
+			})
+		})
+		needs := "the manager needs the webhook " + backend.Hook + " in order to start, and meshed pods serve it"
+		switch {
+		case err != nil:
 			findings = append(findings, unchecked(check, err))
-		} else if slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return serves(&service, &pod) }) {
-			findings = append(findings, finding{check, failed,
-				fmt.Sprintf("the webhook %s fails closed on the manager's pods, and is served by meshed pods: if both are down, neither can start, nor any pod that it covers", hook.name),
-				fmt.Sprintf("leave the namespace %s out of the namespaceSelector of %s", manager.Namespace, hook.configuration)})
+		case !slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return backend.Selector.AsSelector().Matches(labels.Set(pod.Labels)) }):
+		case exempt:
+			findings = append(findings, finding{check, passed, needs + ": while the manager is down they start unmeshed, and it replaces them afterwards", ""})
+		default:
+			findings = append(findings, finding{check, failed, needs + ": if both are down, neither can start, nor any pod that the webhook covers",
+				"the manager exempts those pods by itself: read its log, and see that nothing resets the webhooks of " + webhooks.InjectConfiguration})
 		}
 	}
 	return findings

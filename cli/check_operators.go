@@ -14,6 +14,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
+	"ctrlmesh.dev/ctrlmesh/internal/webhooks"
 )
 
 // checkOperators looks at every ShardingConfig and CircuitBreaker in a namespace, or in all.
@@ -62,6 +63,8 @@ func checkConditions(config *v1alpha1.ShardingConfig) (findings []finding) {
 		findings = append(findings, finding{"rollout", failed, r.Message, ""})
 	} else if r != nil && r.Failure != nil {
 		findings = append(findings, finding{"rollout", warned, r.Message, "push a fixed revision"})
+	} else if r != nil && r.WaitingFor != "" {
+		findings = append(findings, finding{"rollout", warned, r.Message, ""})
 	}
 	report := configReport{identify(config), config.Status}
 	report.Conditions = nil
@@ -112,7 +115,7 @@ func (c *cluster) checkServices(ctx context.Context, config *v1alpha1.ShardingCo
 	if err := c.List(ctx, &services, client.InNamespace(config.Namespace)); err != nil {
 		return []finding{unchecked(check, err)}
 	}
-	hooks, _ := c.webhooks(ctx) // the Service is worth naming without them
+	hooks, _ := webhooks.List(ctx, c) // the Service is worth naming without them
 	for _, service := range services.Items {
 		if !slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return serves(&service, &pod) }) {
 			continue
@@ -120,8 +123,8 @@ func (c *cluster) checkServices(ctx context.Context, config *v1alpha1.ShardingCo
 		what := "the Service " + service.Name
 		var callers []string
 		for _, hook := range hooks {
-			if hook.service == client.ObjectKeyFromObject(&service) {
-				callers = append(callers, hook.name)
+			if hook.Service == client.ObjectKeyFromObject(&service) {
+				callers = append(callers, hook.Name)
 			}
 		}
 		if len(callers) > 0 {
@@ -137,6 +140,16 @@ func serves(service *corev1.Service, pod *corev1.Pod) bool {
 	return len(service.Spec.Selector) > 0 && service.Namespace == pod.Namespace && selects(&metav1.LabelSelector{MatchLabels: service.Spec.Selector}, pod.Labels)
 }
 
+// severity is that of a breaker or a filter that is not ready.
+func severity(conditions []metav1.Condition) result {
+	if slices.ContainsFunc(conditions, func(c metav1.Condition) bool {
+		return c.Reason == v1alpha1.ReasonHidesOwnObjects || c.Reason == v1alpha1.ReasonNoTraffic
+	}) {
+		return failed
+	}
+	return warned
+}
+
 func (c *cluster) checkTraffic(ctx context.Context, namespace string, concerns func(*metav1.LabelSelector) bool) (findings []finding) {
 	const check = "breaker"
 	filters, err := c.cacheFilters(ctx, namespace)
@@ -146,7 +159,7 @@ func (c *cluster) checkTraffic(ctx context.Context, namespace string, concerns f
 	for _, filter := range filters {
 		for _, trouble := range troubles(filter.Status.Conditions) {
 			if concerns(&filter.Spec.Selector) {
-				findings = append(findings, finding{"filter", warned, fmt.Sprintf("%s: %s", identify(&filter), trouble), ""})
+				findings = append(findings, finding{"filter", severity(filter.Status.Conditions), fmt.Sprintf("%s: %s", identify(&filter), trouble), ""})
 			}
 		}
 	}
@@ -159,7 +172,7 @@ func (c *cluster) checkTraffic(ctx context.Context, namespace string, concerns f
 			continue
 		}
 		for _, trouble := range troubles(breaker.Status.Conditions) {
-			findings = append(findings, finding{check, warned, fmt.Sprintf("%s: %s", identify(&breaker), trouble), ""})
+			findings = append(findings, finding{check, severity(breaker.Status.Conditions), fmt.Sprintf("%s: %s", identify(&breaker), trouble), ""})
 		}
 		for _, rule := range breaker.Status.Rules {
 			verdict, open := map[v1alpha1.RuleState]result{v1alpha1.StateOpen: failed, v1alpha1.StateWouldOpen: warned}[rule.State]

@@ -74,11 +74,29 @@ func TestCheckNamesTroubleWithTheManager(t *testing.T) {
 	f.setStatus(manager, `{"replicas":1,"readyReplicas":1,"availableReplicas":1}`)
 	text := squeeze(f.run("check").out)
 	assert.Contains(t, text, "ok progress")
-	assert.Contains(t, text, "FAILED deadlock the webhook pods.example.com fails closed")
+	assert.Contains(t, text, "FAILED deadlock the manager needs the webhook pods.example.com in order to start")
 
 	f.patch(pod, `{"metadata":{"labels":{"app":"other"}}}`)
 	f.patch(lease, `{"spec":{"renewTime":"`+time.Now().Add(-time.Hour).UTC().Format(metav1.RFC3339Micro)+`"}}`)
 	text = squeeze(f.run("check").out)
 	assert.Contains(t, text, "FAILED progress the manager has stalled: no pod has led it")
 	assert.NotContains(t, text, "deadlock")
+}
+func TestCheckNamesTheOwnerOfAWorkload(t *testing.T) {
+	f := newFixture(t)
+	for name, tt := range map[string]struct {
+		owner metav1.OwnerReference
+		want  string
+	}{
+		"olm":   {metav1.OwnerReference{Kind: "ClusterServiceVersion", Controller: new(false)}, "the Subscription's spec.config.annotations"},
+		"child": {metav1.OwnerReference{Kind: "Installation", Controller: new(true)}, "the Installation parent owns"},
+	} {
+		deployment := f.deployment(name)
+		tt.owner.APIVersion, tt.owner.Name, tt.owner.UID = "example.com/v1", "parent", "1"
+		deployment.OwnerReferences = []metav1.OwnerReference{tt.owner}
+		f.create(deployment)
+		assert.Contains(t, squeeze(f.run("check", name).out), tt.want)
+	}
+	f.create(f.deployment("free"))
+	assert.NotContains(t, f.run("check", "free").out, "owns")
 }

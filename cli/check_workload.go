@@ -18,12 +18,13 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/meshpod"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/settings"
 )
 
 func (c *cluster) checkWorkload(ctx context.Context, w workload) []finding {
-	findings := checkTemplate(w)
+	findings := append(checkTemplate(w), checkOwner(w)...)
 	if !w.template.Spec.HostNetwork {
 		findings = append(findings, c.checkAdmission(ctx, w)...)
 	}
@@ -62,6 +63,19 @@ func checkTemplate(w workload) (findings []finding) {
 		return []finding{{check, passed, w.String() + " uses the pod network and names no kubeconfig", ""}}
 	}
 	return findings
+}
+
+// checkOwner finds a workload whose edits something else will undo.
+func checkOwner(w workload) []finding {
+	owner, where := w.owner()
+	_, enrolled := w.object.GetAnnotations()[podspec.Enrolled]
+	switch {
+	case owner == "":
+		return nil
+	case enrolled:
+		return []finding{{"owner", failed, fmt.Sprintf("%s owns %s, and will undo the manager's edit of its pod template", owner, w), where}}
+	}
+	return []finding{{"owner", warned, fmt.Sprintf("%s owns %s, and undoes changes to its annotations, replicas and strategy", owner, w), where}}
 }
 
 // warnings collects what the apiserver and its webhooks warn of.
@@ -116,7 +130,9 @@ func (c *cluster) checkPods(ctx context.Context, w workload, pods []corev1.Pod) 
 	const check = "pods"
 	if !w.marked() {
 		fix := "annotate its pod template with " + podspec.Inject + `: "true"`
-		if w.kind == "Deployment" || w.kind == "StatefulSet" {
+		if _, where := w.owner(); where != "" {
+			fix = where
+		} else if w.kind == "Deployment" || w.kind == "StatefulSet" {
 			fix = fmt.Sprintf("kubectl -n %s annotate %s %s %s=true", c.namespace, strings.ToLower(w.kind), w.object.GetName(), podspec.Inject)
 		}
 		return []finding{{check, warned, w.String() + " is not meshed", fix}}
@@ -130,8 +146,13 @@ func (c *cluster) checkPods(ctx context.Context, w workload, pods []corev1.Pod) 
 		switch {
 		case pods[i].Labels[podspec.MeshedLabel] == "":
 			findings = append(findings, finding{check, warned, r.Name + " has no sidecar yet", "let the workload replace it, or delete it"})
+		case r.Problem == ledger.SilenceProblem && !meshpod.MayBypass(&pods[i]):
+			findings = append(findings, finding{check, warned, r.Name + " runs and has sent nothing through its sidecar",
+				"nothing, if it has had no need of the apiserver; otherwise have it use the in-cluster configuration"})
 		case r.Problem != "":
 			findings = append(findings, finding{check, failed, r.Name + ": " + r.Problem, ""})
+		case r.outdated:
+			findings = append(findings, finding{check, warned, r.Name + " has a sidecar of an earlier release, which lacks the latest safeguards", "replace the pod"})
 		case r.Role == roleWaiting:
 			findings = append(findings, finding{check, warned, r.Name + " waits for its rules or a shard", "ctrlmesh status -n " + c.namespace})
 		}

@@ -15,12 +15,14 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 )
 
-func (f *fixture) acknowledge(pod *corev1.Pod, ack ledger.Ack) {
+func (f *fixture) acknowledge(pod *corev1.Pod, ack ledger.Ack, report ledger.Report) {
 	f.create(pod)
 	encoded, err := ack.Encode()
 	require.NoError(f, err)
+	reported, err := report.Encode()
+	require.NoError(f, err)
 	lease := &coordinationv1.Lease{ObjectMeta: f.meta(ledger.AckLeaseName(string(pod.UID)))}
-	lease.Labels, lease.Annotations = map[string]string{podspec.ManagedLabel: "ack"}, map[string]string{ledger.AckAnnotation: encoded}
+	lease.Labels, lease.Annotations = map[string]string{podspec.ManagedLabel: "ack"}, map[string]string{ledger.AckAnnotation: encoded, ledger.ReportAnnotation: reported}
 	f.create(lease)
 }
 
@@ -29,8 +31,8 @@ func TestStatus(t *testing.T) {
 	assert.Contains(t, f.run("status").errOut, "Nothing is meshed in the namespace")
 	config, breaker := f.config("widget"), f.breaker("widget")
 	f.create(config, breaker, f.breaker("unrelated"), f.meshedPod("new", "widget", ""))
-	f.acknowledge(f.meshedPod("a", "widget", "0"), ledger.Ack{Config: "widget", Version: "v1", LeadingSince: time.Now()})
-	f.acknowledge(f.meshedPod("b", "widget", "0"), ledger.Ack{Config: "widget", Version: "v2", Problem: "bad\x1b[2J\trules"})
+	f.acknowledge(f.meshedPod("a", "widget", "0"), ledger.Ack{Config: "widget", Version: "v1", LeadingSince: time.Now()}, ledger.Report{})
+	f.acknowledge(f.meshedPod("b", "widget", "0"), ledger.Ack{Config: "widget", Version: "v2"}, ledger.Report{Problem: "bad\x1b[2J\trules"})
 	f.setStatus(breaker, `{"state":"Open","enforcing":"2/3","rules":[{"name":"all","state":"Open","refused":7}]}`)
 	f.setStatus(config, `{"observedGeneration":1,"served":"1/2","unlistedWrites":["secrets"],
 		"shards":[{"name":"0","slots":128,"pods":["a","b"],"leader":"a","revision":"r1"},{"name":"1","slots":128}],
@@ -100,7 +102,7 @@ func TestCheckWorkload(t *testing.T) {
 	unfit.Spec.Template.Spec.HostNetwork = true
 	unfit.Spec.Template.Spec.Containers[0].Args = []string{"--kubeconfig=/etc/config"}
 	f.create(unfit)
-	f.acknowledge(f.meshedPod("unfit-1", "unfit", ""), ledger.Ack{Problem: "a client rejects the certificate"})
+	f.acknowledge(f.meshedPod("unfit-1", "unfit", ""), ledger.Ack{}, ledger.Report{Problem: "a client rejects the certificate"})
 	r := f.run("check", "unfit")
 	f.fails(r, "4 of")
 	for _, want := range []string{"sideways", "switch hostNetwork off", "names a kubeconfig", "unfit-1: a client rejects", `ShardingConfig "absent"`} {

@@ -7,18 +7,22 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
 
 	"github.com/spf13/cobra"
 	appsv1 "k8s.io/api/apps/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/cli-runtime/pkg/printers"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
 	"ctrlmesh.dev/ctrlmesh/internal/version"
 	"ctrlmesh.dev/ctrlmesh/manifests"
 )
@@ -171,11 +175,37 @@ func (a *app) apply(ctx context.Context, c *cluster, object *unstructured.Unstru
 		}
 		return "", client.IgnoreNotFound(err)
 	})
-	// An administrator may have narrowed that role, and an upgrade must not widen it again.
-	if err != nil || (exists && object.GetKind() == "ClusterRole" && object.GetName() == backfillRoleName) {
+	if err != nil {
 		return err
 	}
+	if exists && object.GetKind() == "ClusterRole" && object.GetName() == backfillRoleName {
+		return c.narrowBackfill(ctx)
+	}
 	return c.Apply(ctx, client.ApplyConfigurationFromUnstructured(object), client.FieldOwner("ctrlmesh"), client.ForceOwnership)
+}
+
+// narrowBackfill replaces a rule for all resources by rules for those that the stored configs want labelled. Any other
+// rule is the administrator's, and stays.
+func (c *cluster) narrowBackfill(ctx context.Context) error {
+	var role rbacv1.ClusterRole
+	if err := c.Get(ctx, client.ObjectKey{Name: backfillRoleName}, &role); err != nil {
+		return err
+	}
+	i := slices.IndexFunc(role.Rules, func(rule rbacv1.PolicyRule) bool {
+		return slices.Contains(rule.APIGroups, "*") && slices.Contains(rule.Resources, "*")
+	})
+	configs, err := c.configs(ctx, metav1.NamespaceAll)
+	if i < 0 || err != nil {
+		return err
+	}
+	for _, config := range configs {
+		labelled, _ := shardspec.Labelled(&config.Spec)
+		for _, r := range labelled {
+			role.Rules = append(role.Rules, rbacv1.PolicyRule{APIGroups: []string{r.Group}, Resources: []string{r.Resource}, Verbs: role.Rules[i].Verbs})
+		}
+	}
+	role.Rules = slices.Delete(role.Rules, i, i+1)
+	return c.Update(ctx, &role)
 }
 
 func (c *cluster) installPending(ctx context.Context) (string, error) {

@@ -50,6 +50,8 @@ func TestInstallAndUninstall(t *testing.T) {
 	// What a mesh in use leaves about. It is made first, since no webhook will answer.
 	config, breaker := f.config("widget"), f.breaker("widget")
 	config.Finalizers, config.Spec.LeaderElection = []string{podspec.Finalizer}, v1alpha1.LeaderElection{Type: v1alpha1.LockNone}
+	config.Spec.Resources = []v1alpha1.ShardedResources{{APIGroups: []string{""}, Resources: []string{"services"}}}
+	config.Spec.LabelPolicy = v1alpha1.LabelsManaged
 	enrolled, pinned := f.deployment("widget"), f.deployment("pinned")
 	enrolled.Annotations = map[string]string{podspec.Inject: "true", podspec.Enrolled: "true", "own": "kept"}
 	enrolled.Spec.Replicas, enrolled.Spec.Template.Annotations = new(int32(2)), map[string]string{podspec.Inject: "true"}
@@ -77,9 +79,13 @@ func TestInstallAndUninstall(t *testing.T) {
 	assert.Contains(t, f.ok(f.global("check")), "the mesh is not installed")
 	f.fails(f.run("install"), "leave out --namespace")
 	f.fails(f.global("install", "--manager-image=example.com/m:1", "--timeout=1ms"), "has 0 of 2 pods")
-	f.patch(backfill, `{"rules":[]}`)
+	assert.Empty(t, read(f, backfill).Rules)
+	f.patch(backfill, `{"rules":[{"apiGroups":["*"],"resources":["*"],"verbs":["list","patch"]},{"apiGroups":["own"],"resources":["things"],"verbs":["list"]}]}`)
 	f.ok(f.global("install", "--proxy-image=example.com/p:1", "--wait=false"))
-	assert.Empty(t, read(f, backfill).Rules, "a narrowed role was widened")
+	assert.Equal(t, []rbacv1.PolicyRule{
+		{APIGroups: []string{"own"}, Resources: []string{"things"}, Verbs: []string{"list"}},
+		{APIGroups: []string{""}, Resources: []string{"services"}, Verbs: []string{"list", "patch"}},
+	}, read(f, backfill).Rules, "an upgrade leaves the administrator's rules, and what stored configs need")
 	assert.Contains(t, f.ok(f.global("version")), "Manager: example.com/m:1 New sidecars: example.com/p:1")
 	require.EventuallyWithT(t, func(t *assert.CollectT) {
 		text := squeeze(f.global("check").out)

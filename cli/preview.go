@@ -15,8 +15,8 @@ import (
 	"ctrlmesh.dev/ctrlmesh/cli/internal/previewer"
 	"ctrlmesh.dev/ctrlmesh/cli/internal/suggest"
 	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
+	"ctrlmesh.dev/ctrlmesh/internal/meshpod"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
-	"ctrlmesh.dev/ctrlmesh/internal/trafficspec"
 )
 
 // errWouldChange makes the command exit with code 2.
@@ -40,7 +40,7 @@ func (a *app) previewer(c *cluster, o copyOptions) (*previewer.Previewer, error)
 	}
 	catalog, err := c.catalog()
 	return &previewer.Previewer{
-		Client: c.Client, Clientset: c.clientset, Catalog: catalog, For: o.duration, Quiet: o.quiet, AllowOutbound: o.allowOutbound, Progress: a.say,
+		Client: c.Client, Config: c.config, Clientset: c.clientset, Catalog: catalog, For: o.duration, Quiet: o.quiet, AllowOutbound: o.allowOutbound, Progress: a.say,
 	}, err
 }
 
@@ -62,7 +62,7 @@ func (c *cluster) asRunning(ctx context.Context, w workload) (previewer.Operator
 	operator := w.asOperator(c.namespace)
 	pods, err := c.meshedPods(ctx, c.namespace)
 	if i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return selects(w.selector, pod.Labels) }); i >= 0 {
-		operator.Filters = trafficspec.FiltersOf(&pods[i])
+		operator.Filters = meshpod.Filters(&pods[i])
 	}
 	return operator, err
 }
@@ -147,6 +147,7 @@ type suggestReport struct {
 	Breaker *v1alpha1.CircuitBreaker `json:"circuitBreaker"`
 	Filter  *v1alpha1.CacheFilter    `json:"cacheFilter,omitempty"`
 	Notes   []string                 `json:"notes"`
+	Steps   []string                 `json:"steps"`
 	lines   []string
 }
 
@@ -180,8 +181,10 @@ func (a *app) suggestCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			owner, where := w.owner()
 			draft, err := suggest.Suggest(ctx, p, suggest.Request{
 				Operator: running, Kind: w.kind, Name: w.object.GetName(), Selector: *w.selector, Shards: shards, SplitNamespaces: split,
+				Replicas: w.replicas, Rolls: w.rolls, Owner: owner, OwnerAdvice: where,
 			})
 			if err != nil {
 				return err
@@ -193,7 +196,7 @@ func (a *app) suggestCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.print(suggestReport{draft.Config(), draft.Breaker(), draft.Filter, draft.Notes(), lines})
+			return a.print(suggestReport{draft.Config(), draft.Breaker(), draft.Filter, draft.Notes(), draft.Steps(), lines})
 		}),
 	}
 	options.addTo(cmd)

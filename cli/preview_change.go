@@ -191,6 +191,9 @@ func (c *cluster) layoutOf(ctx context.Context, config *v1alpha1.ShardingConfig,
 		previous = stored.Layouts[record.Layout]
 	}
 	resolved := shardspec.Resolved{RootShards: shardspec.RootShardsFor(&config.Spec, int(replicas))}
+	if resolved.Catalog, err = c.catalog(); err != nil {
+		return nil, err
+	}
 	if len(shardspec.NamespaceSelectors(&config.Spec)) > 0 {
 		namespaces, err := c.listMetadata(ctx, namespaceKind)
 		if err == nil {

@@ -3,6 +3,7 @@ package cli
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,13 +15,12 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
-
-const allShards = "*"
 
 type rolloutReport struct {
 	Namespace string `json:"namespace"`
@@ -115,12 +115,8 @@ func (a *app) rolloutStatusCommand() *cobra.Command {
 	cmd := a.rolloutCommand("status", "Show each shard's revision, leader and phase", func(ctx context.Context, c *cluster, config *v1alpha1.ShardingConfig) error {
 		var shown []byte
 		return await(ctx, timeout, func() (string, error) {
-			// The workloads are read first, so that the status is no older than they are.
-			workloads, err := c.workloads(ctx, config.Namespace)
+			workloads, unseen, err := c.refreshRollout(ctx, config)
 			if err != nil {
-				return "", err
-			}
-			if err := c.refresh(ctx, config); err != nil {
 				return "", err
 			}
 			r := newRolloutReport(config)
@@ -133,13 +129,8 @@ func (a *app) rolloutStatusCommand() *cobra.Command {
 				}
 				shown = text
 			}
-			// Just after `kubectl set image`, the status is still that of the rollout before, which may have halted.
-			for _, w := range workloads {
-				if watch && selects(&config.Spec.Selector, w.template.Labels) {
-					if newer, err := c.supersedes(ctx, w, r.Revision); newer || w.unobserved || err != nil {
-						return w.String() + " has a change that the manager has not seen", err
-					}
-				}
+			if watch && unseen != "" { // The status may be that of the rollout before, which has halted.
+				return unseen, nil
 			}
 			pending, err := rolloutPending(config, workloads)
 			if !watch {
@@ -204,19 +195,21 @@ func shardOrder(config *v1alpha1.ShardingConfig) []string {
 
 func (a *app) promoteCommand() *cobra.Command {
 	var all bool
-	cmd := a.rolloutCommand("promote", "Let the new revision reach the next shard", func(ctx context.Context, c *cluster, config *v1alpha1.ShardingConfig) error {
-		added := false
-		err := c.edit(ctx, config, func(rollout *v1alpha1.Rollout) error {
-			if halted(config) {
-				return haltedError(config)
+	cmd := a.rolloutCommand("promote", "Let this revision reach the next shard", func(ctx context.Context, c *cluster, config *v1alpha1.ShardingConfig) error {
+		var done string
+		err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+			err := await(ctx, time.Minute, func() (string, error) {
+				_, unseen, err := c.refreshRollout(ctx, config)
+				return unseen, err
+			})
+			if err != nil {
+				return err
 			}
-			held := slices.DeleteFunc(shardOrder(config), func(name string) bool { return slices.Contains(rollout.Shards, name) })
-			if added = len(held) > 0 && !slices.Contains(rollout.Shards, allShards); added && all {
-				rollout.Shards = append(rollout.Shards, allShards)
-			} else if added {
-				rollout.Shards = append(rollout.Shards, held[0])
+			before := config.DeepCopy()
+			if done, err = promote(config, all); err != nil {
+				return err
 			}
-			return nil
+			return c.Patch(ctx, config, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
 		})
 		if err != nil {
 			return err
@@ -224,13 +217,77 @@ func (a *app) promoteCommand() *cobra.Command {
 		if config.Spec.Rollout.Paused {
 			a.say("The rollout is paused: `ctrlmesh rollout resume` lets it go on.")
 		}
-		if !added {
-			return a.done("The rollout of %s already lists every shard.", config.Name)
-		}
-		return a.done("The rollout of %s now lists the shards %s.", config.Name, strings.Join(config.Spec.Rollout.Shards, ", "))
+		return a.done("%s", done)
 	})
-	cmd.Flags().BoolVar(&all, "all", false, "Promote to all remaining shards, one after another")
+	cmd.Flags().BoolVar(&all, "all", false, "Promote to all remaining shards, one after another, and wait for no sample in any")
 	return cmd
+}
+
+// promote extends the promotion in a config's annotation, and says what it has done.
+func promote(config *v1alpha1.ShardingConfig, all bool) (string, error) {
+	status := config.Status.Rollout
+	switch {
+	case status == nil:
+		return "", errors.New("the manager has not reported a rollout: run `ctrlmesh rollout status`")
+	case halted(config):
+		return "", haltedError(config)
+	case status.Phase == v1alpha1.RolloutComplete:
+		return fmt.Sprintf("Every shard of %s runs revision %s, so there is nothing to promote.", config.Name, status.Revision), nil
+	}
+	promotion := config.PromotionOf(status.Revision, status.StartedAt.Time)
+	inPhase := func(phase v1alpha1.ShardPhase) (names []string) {
+		for _, shard := range config.Status.Shards {
+			if shard.Phase == phase && (phase != v1alpha1.ShardHeld || !slices.Contains(promotion.Shards, shard.Name)) {
+				names = append(names, shard.Name)
+			}
+		}
+		return names
+	}
+	var steps []string
+	held, soaking := inPhase(v1alpha1.ShardHeld), inPhase(v1alpha1.ShardSoaking)
+	if all {
+		promotion.Shards, promotion.WithoutSamples = append(promotion.Shards, v1alpha1.AllShards), []string{v1alpha1.AllShards}
+		steps, held, soaking = []string{"to all shards"}, nil, nil
+	}
+	waiting := status.WaitingFor != "" && len(soaking) > 0
+	if waiting {
+		promotion.WithoutSamples, steps = append(promotion.WithoutSamples, soaking...), append(steps, fmt.Sprintf("past shard %q without a sample", soaking[0]))
+	}
+	if len(held) > 0 && (!waiting || len(inPhase(v1alpha1.ShardPending)) == 0) {
+		promotion.Shards, steps = append(promotion.Shards, held[0]), append(steps, fmt.Sprintf("to shard %q", held[0]))
+	}
+	if len(steps) == 0 {
+		return fmt.Sprintf("Revision %s may already reach every shard of %s.", status.Revision, config.Name), nil
+	}
+	encoded, err := json.Marshal(promotion)
+	metav1.SetMetaDataAnnotation(&config.ObjectMeta, v1alpha1.PromotionAnnotation, string(encoded))
+	return fmt.Sprintf("Revision %s is promoted %s.", status.Revision, strings.Join(steps, ", ")), err
+}
+
+// refreshRollout reads a config again. It says what its status does not know of yet, as just after `kubectl set image`, or "".
+func (c *cluster) refreshRollout(ctx context.Context, config *v1alpha1.ShardingConfig) (workloads []workload, unseen string, err error) {
+	// The workloads are read first, so that the status is no older than they are.
+	if workloads, err = c.workloads(ctx, config.Namespace); err != nil {
+		return nil, "", err
+	}
+	if err := c.refresh(ctx, config); err != nil {
+		return nil, "", err
+	}
+	status := ptr.Deref(config.Status.Rollout, v1alpha1.RolloutStatus{})
+	for _, w := range workloads {
+		if selects(&config.Spec.Selector, w.template.Labels) {
+			if newer, err := c.supersedes(ctx, w, status.Revision); newer || w.unobserved || err != nil {
+				return workloads, w.String() + " has a change that the manager has not seen", err
+			}
+		}
+	}
+	promotion := config.PromotionOf(status.Revision, status.StartedAt.Time)
+	if status.Phase == v1alpha1.RolloutHeld && slices.ContainsFunc(config.Status.Shards, func(shard v1alpha1.ShardStatus) bool {
+		return shard.Phase == v1alpha1.ShardHeld && (slices.Contains(promotion.Shards, shard.Name) || slices.Contains(promotion.Shards, v1alpha1.AllShards))
+	}) {
+		return workloads, "the manager has not seen the last promotion", nil
+	}
+	return workloads, "", nil
 }
 
 func (c *cluster) setPaused(ctx context.Context, config *v1alpha1.ShardingConfig, paused bool) error {

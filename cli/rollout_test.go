@@ -3,6 +3,7 @@ package cli_test
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -29,19 +30,30 @@ func (f *fixture) setPhase(config *v1alpha1.ShardingConfig, phase v1alpha1.Rollo
 func TestPromote(t *testing.T) {
 	f := newFixture(t)
 	config := f.rollingConfig()
-	for _, want := range [][]string{{"1", "canary"}, {"1", "canary", "0"}, {"1", "canary", "0", "big"}, {"1", "canary", "0", "big"}} {
-		f.ok(f.run("rollout", "promote"))
-		assert.Equal(t, want, read(f, config).Spec.Rollout.Shards)
+	began := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+	report := func(revision, waitingFor, first string) {
+		f.setStatus(config, fmt.Sprintf(`{"observedGeneration":1,"rollout":{"phase":"Progressing","revision":%q,"startedAt":%q,"waitingFor":%q},"shards":[
+			{"name":"1","phase":%q},{"name":"canary","phase":"Held"},{"name":"0","phase":"Held"}]}`, revision, began.Format(time.RFC3339), waitingFor, first))
 	}
-	f.patch(config, `{"spec":{"rollout":{"shards":[]}}}`)
-	f.ok(f.run("rollout", "promote", "widget", "--all"))
-	assert.Contains(t, f.ok(f.run("rollout", "promote")), "already lists every shard")
-	assert.Equal(t, []string{"*"}, read(f, config).Spec.Rollout.Shards)
+	promotion := func(revision string) v1alpha1.Promotion { return read(f, config).PromotionOf(revision, began) }
 
-	f.patch(config, `{"spec":{"rollout":{"shards":["canary"]}}}`)
+	report("new", "", "Updated")
+	for _, want := range [][]string{{"canary"}, {"canary", "0"}, {"canary", "0"}} {
+		f.ok(f.run("rollout", "promote"))
+		assert.Equal(t, want, promotion("new").Shards)
+	}
+	f.ok(f.run("rollout", "promote", "widget", "--all"))
+	assert.Equal(t, []string{"canary", "0", "*"}, promotion("new").Shards)
+	assert.Empty(t, promotion("next").Shards, "a promotion is for one revision")
+
+	report("next", "a write", "Soaking")
+	assert.Contains(t, f.ok(f.run("rollout", "promote")), `past shard "1" without a sample`)
+	assert.Equal(t, []string{"canary"}, promotion("next").Shards)
+	assert.Equal(t, []string{"1"}, promotion("next").WithoutSamples)
+	assert.EqualValues(t, 1, read(f, config).Generation, "a promotion edits no spec")
+
 	f.setPhase(config, v1alpha1.RolloutHalted)
 	f.fails(f.run("rollout", "promote"), "halted: because")
-	assert.Equal(t, []string{"canary"}, read(f, config).Spec.Rollout.Shards)
 }
 
 func TestPauseAndResume(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
@@ -16,6 +17,7 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/meshpod"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 )
@@ -51,7 +53,12 @@ type podReport struct {
 	Role    string `json:"role"`
 	Sidecar string `json:"sidecarVersion,omitempty"`
 	Problem string `json:"problem,omitempty"`
+	// outdated means that the sidecar is of an earlier release.
+	outdated bool
 }
+
+// silenceGrace is longer than an operator takes to make its first request.
+const silenceGrace = 15 * time.Second
 
 func (a *app) statusCommand() *cobra.Command {
 	var all bool
@@ -145,12 +152,18 @@ func (c *cluster) describePods(ctx context.Context, namespace string, pods []cor
 	for i := range pods {
 		pod := &pods[i]
 		r := podReport{identity: identity{Namespace: pod.Namespace, Name: pod.Name}, Shard: pod.Labels[podspec.ShardLabel], Problem: podTrouble(pod)}
-		ack, err := ledger.DecodeAck(annotations[client.ObjectKey{Namespace: pod.Namespace, Name: ledger.AckLeaseName(string(pod.UID))}])
+		lease := annotations[client.ObjectKey{Namespace: pod.Namespace, Name: ledger.AckLeaseName(string(pod.UID))}]
+		ack, err := ledger.DecodeAck(lease)
 		if err != nil {
 			r.Problem = cmp.Or(r.Problem, err.Error())
 		}
 		if ack != nil {
-			r.Sidecar, r.Problem = ack.Version, cmp.Or(ack.Problem, ack.LeakProblem(), r.Problem)
+			report := ledger.DecodeReport(lease)
+			r.Sidecar, r.Problem = ack.Version, cmp.Or(report.Problem, report.LeakProblem(), r.Problem)
+			r.outdated = ack.Protocol < ledger.CurrentProtocol
+			if r.Problem == "" && report.Silent && meshpod.Running(pod) && time.Since(pod.Status.ContainerStatuses[0].State.Running.StartedAt.Time) > silenceGrace {
+				r.Problem = ledger.SilenceProblem
+			}
 		}
 		r.Role = role(pod, ack)
 		reports = append(reports, r)

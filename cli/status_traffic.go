@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -82,10 +83,10 @@ func (r statusReport) trafficText(p *page) {
 		if len(b.Spent) > 0 {
 			p.line("")
 			p.line("The last requests that spent a budget of %s:", b.identity)
-			p.row("TIME", "RULE", "POD", "VERB", "RESOURCE", "OBJECT")
+			p.row("TIME", "RULE", "POD", "VERB", "RESOURCE", "OBJECT", "RESULT")
 		}
 		for _, s := range b.Spent {
-			p.row(s.Time.UTC().Format(time.RFC3339), s.Rule, s.Pod, s.Verb, s.Resource, strings.TrimPrefix(s.Namespace+"/"+s.Name, "/"))
+			p.row(s.Time.UTC().Format(time.RFC3339), s.Rule, s.Pod, s.Verb, s.Resource, strings.TrimPrefix(s.Namespace+"/"+s.Name, "/"), cmp.Or(s.Result, "not known"))
 		}
 	}
 	if len(r.Filters) > 0 {

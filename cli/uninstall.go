@@ -213,7 +213,7 @@ func listed(what string, names []string) string {
 
 func (u *uninstaller) stopManager(ctx context.Context) error {
 	u.say("Stopping the webhooks and the manager")
-	if err := u.deleteFromManifest(ctx, "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration", "Deployment"); err != nil {
+	if err := u.deleteFromManifest(ctx, "MutatingWebhookConfiguration", "Deployment"); err != nil {
 		return err
 	}
 	// While it runs, it would put back what the next steps remove.

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -21,7 +22,8 @@ const restartedAt = "kubectl.kubernetes.io/restartedAt"
 // plain pods too.
 func (u *uninstaller) unmesh(ctx context.Context) error {
 	u.say("Replacing meshed pods")
-	if err := u.stopInjecting(ctx); err != nil {
+	// With the rules gone there is nothing left to validate, and a manager that is down must not refuse what follows.
+	if err := errors.Join(u.stopInjecting(ctx), u.deleteFromManifest(ctx, "ValidatingWebhookConfiguration")); err != nil {
 		return err
 	}
 	workloads, err := u.allWorkloads(ctx)

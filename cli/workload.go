@@ -45,6 +45,23 @@ func (w workload) marked() bool {
 	return false
 }
 
+// owner names the controller that keeps the workload as it wants it, if there is one, and says where the mesh's settings go then.
+func (w workload) owner() (name, where string) {
+	for _, owner := range w.object.GetOwnerReferences() {
+		switch name = owner.Kind + " " + owner.Name; {
+		case owner.Kind == "ClusterServiceVersion":
+			return "OLM's " + name, "put " + podspec.Inject + `: "true" in the Subscription's spec.config.annotations; ` +
+				"replicas and strategy come from the ClusterServiceVersion, and an upgrade resets them"
+		case ptr.Deref(owner.Controller, false):
+			return "the " + name, "set the pod annotation " + podspec.Inject + `: "true", the replicas and the strategy through that object`
+		}
+	}
+	if name := w.object.GetLabels()["olm.operatorframework.io/owner-name"]; name != "" {
+		return "OLM's ClusterExtension " + name, "put " + podspec.Inject + `: "true" in its spec.config.inline.deploymentConfig.annotations`
+	}
+	return "", ""
+}
+
 func (w workload) owns(pod *corev1.Pod) bool {
 	return pod.Namespace == w.object.GetNamespace() && selects(w.selector, pod.Labels)
 }

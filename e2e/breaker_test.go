@@ -204,7 +204,7 @@ func BenchmarkRuleChange(b *testing.B) {
 		for done := map[string]bool{}; len(done) < pods; {
 			lease, ok := (<-acks.ResultChan()).Object.(*coordinationv1.Lease)
 			require.True(b, ok, "the watch ended")
-			if ack, _ := ledger.DecodeAck(lease.Annotations); ack != nil && ack.Traffic.Sources[string(breaker.UID)].Version == want {
+			if ledger.DecodeReport(lease.Annotations).Traffic.Sources[string(breaker.UID)].Version == want {
 				done[lease.Name] = true
 			}
 		}

@@ -3,7 +3,9 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -125,4 +127,20 @@ func BenchmarkCacheFilter(b *testing.B) {
 		plain, stripped := l.compareCaches("pods", `{apiGroups: ["*"], resources: ["*"], stripManagedFields: true}`)
 		b.ReportMetric(float64(stripped.HeapBytes)/float64(plain.HeapBytes), "cache-ratio")
 	})
+}
+func TestAFilterThatHidesTheOperatorsOwnObjectsIsNotReady(t *testing.T) {
+	t.Parallel()
+	op := harness.New(t).NewOperator("hidden")
+	op.Apply(op.Namespace, cacheFilter(harness.OperatorName, `{apiGroups: [apps], resources: [deployments], labelSelector: "team=a"}`))
+	op.Deploy(harness.Workload{Replicas: 1})
+	op.CreateWidgets(op.Tenants(1)...)
+	op.Await("check to fail", func() error {
+		if text, err := cliTry("check", "--namespace", op.Namespace); err == nil || !strings.Contains(text, "deployments.apps tenant-0/") {
+			return errors.New(text)
+		}
+		return nil
+	})
+	reason, err := op.Kubectl("get", "--namespace", op.Namespace, "cachefilter", harness.OperatorName, `--output=jsonpath={.status.conditions[?(@.status=="False")].reason}`)
+	require.NoError(t, err)
+	require.Equal(t, v1alpha1.ReasonHidesOwnObjects, reason)
 }

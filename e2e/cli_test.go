@@ -61,6 +61,7 @@ func TestCLIOperatesAShardedOperator(t *testing.T) {
 	op := c.NewOperator("cli")
 	ns, tenants := "--namespace="+op.Namespace, c.Tenants(8)
 	op.CreateWidgets(tenants[:4]...)
+	op.AllowSlotLabels(op.Namespace, op.Group, "apps")
 	op.Shard(func(spec *v1alpha1.ShardingConfigSpec) {
 		spec.LabelPolicy = v1alpha1.LabelsManaged
 		spec.Root.Shards, spec.Rollout = 2, &v1alpha1.Rollout{Shards: []string{"0"}, Soak: &metav1.Duration{Duration: time.Second}}
@@ -175,6 +176,7 @@ func TestUninstallLeavesOperatorsRunning(t *testing.T) {
 
 	op := c.NewOperator("uninstall")
 	op.CreateWidgets(c.Tenants(6)...)
+	op.AllowSlotLabels(op.Namespace, op.Group, "apps")
 	op.Shard(func(spec *v1alpha1.ShardingConfigSpec) {
 		spec.Root.Shards, spec.LabelPolicy = 2, v1alpha1.LabelsManaged
 	})

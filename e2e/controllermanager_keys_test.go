@@ -177,7 +177,7 @@ func TestEveryJobGetsExactlyItsPods(t *testing.T) {
 
 func TestDeploymentsKeepTheirReplicaSetsAndPods(t *testing.T) {
 	t.Parallel()
-	byLabel := &v1alpha1.ShardKey{Label: "parent"}
+	byLabel := &v1alpha1.ShardKey{Label: "parent", Missing: v1alpha1.MissingByName}
 	k := startKeyedControllers(t, "deployment-controller,replicaset-controller", []v1alpha1.ShardedResources{
 		{APIGroups: []string{"apps"}, Resources: []string{"deployments"}, ShardBy: v1alpha1.ShardByName},
 		{APIGroups: []string{"apps"}, Resources: []string{"replicasets"}, ShardBy: v1alpha1.ShardByKey, Key: byLabel},

@@ -3,8 +3,10 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -40,6 +42,10 @@ spec:
 			return harness.HasCondition(config, v1alpha1.ConditionLabelled, metav1.ConditionTrue, words...)
 		})
 	}
+	c.AwaitConfig(ns, "pods", "the manager to ask for access", func(config *v1alpha1.ShardingConfig) error {
+		return harness.HasCondition(config, v1alpha1.ConditionLabelled, metav1.ConditionFalse, "ctrlmesh-backfill")
+	})
+	c.AllowSlotLabels(ns, "")
 	labelled()
 	// No pod's name has a slot this high, so the label is wrong on each.
 	c.Apply(ns, `
@@ -160,11 +166,38 @@ func TestStatusNamesRefusedWrites(t *testing.T) {
 	}
 	working(metav1.ConditionTrue)
 	require.NoError(t, op.Client.Delete(t.Context(), &op.Converge()[0]))
-	working(metav1.ConditionFalse, "WritesRefused", `Shard "tenant"`, "writes to events", fmt.Sprintf("add %q to that resource's sharedNamespaces", op.Namespace))
+	working(metav1.ConditionFalse, "WritesRefused", `Shard "tenant"`, "writes to events", fmt.Sprintf("%q in that resource's sharedNamespaces", op.Namespace), "first run `ctrlmesh preview")
 
 	op.Shard(func(spec *v1alpha1.ShardingConfigSpec) {
 		spec.Resources[2].SharedNamespaces = []v1alpha1.NamespacePattern{v1alpha1.NamespacePattern(op.Namespace)}
 	})
 	op.AwaitSharded(2)
 	working(metav1.ConditionTrue)
+}
+func TestABreakerDoesNotClaimAPodThatSendsItNothing(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	ns := c.Namespace("silent")
+	c.Apply(ns, `
+{apiVersion: ctrlmesh.dev/v1alpha1, kind: CircuitBreaker, metadata: {name: guard}, spec: {selector: {}, rules: [{name: all, action: Deny, match: {resources: [{verbs: [delete]}]}}]}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: silent, annotations: {ctrlmesh.dev/inject: "true", ctrlmesh.dev/redirect: env}},
+ spec: {terminationGracePeriodSeconds: 1, containers: [{name: app, image: "ctrlmesh.dev/toolbox:dev", command: [sleep, infinity]}]}}`)
+	awaitReason := func(want string) {
+		c.Await(want, func() error {
+			if got, _ := c.Kubectl("get", "--namespace", ns, "circuitbreaker/guard", "--output=jsonpath={.status.conditions[*].reason}"); !strings.Contains(got, want) {
+				return errors.New(got)
+			}
+			return nil
+		})
+	}
+	awaitReason(v1alpha1.ReasonNoTraffic)
+	text, err := cliTry("check", "--namespace", ns)
+	require.Error(t, err)
+	require.Contains(t, text, "has sent nothing through its sidecar")
+
+	_, err = c.Exec(ns, "silent", "app", "sh", "-c",
+		`cd /var/run/secrets/kubernetes.io/serviceaccount && curl -sS --cacert ca.crt -H "Authorization: Bearer $(cat token)" https://$KUBERNETES_SERVICE_HOST:$KUBERNETES_SERVICE_PORT/version`)
+	require.NoError(t, err)
+	awaitReason("Enforced")
 }

@@ -21,7 +21,7 @@ import (
 func widgetsByName(op *harness.Operator, spec *v1alpha1.ShardingConfigSpec) {
 	spec.Resources = []v1alpha1.ShardedResources{
 		{APIGroups: []string{op.Group}, Resources: []string{"widgets"}, ShardBy: v1alpha1.ShardByName},
-		{APIGroups: []string{"apps"}, Resources: []string{"deployments"}, ShardBy: v1alpha1.ShardByKey, Key: &v1alpha1.ShardKey{Owner: "Widget"}},
+		{APIGroups: []string{"apps"}, Resources: []string{"deployments"}, ShardBy: v1alpha1.ShardByKey, Key: &v1alpha1.ShardKey{Owner: "Widget", Missing: v1alpha1.MissingByName}},
 	}
 }
 

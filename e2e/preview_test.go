@@ -8,8 +8,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -258,4 +260,38 @@ func BenchmarkPreview(b *testing.B) {
 	require.NoError(b, json.Unmarshal([]byte(result.out), &report))
 	b.ReportMetric(report.SidecarPeakMemory/(1<<20), "sidecar-MiB")
 	requireCopiesStoredNothing(b, c, op.Namespace)
+}
+func TestTheSuggestedStepsAreSafeWithoutAnElection(t *testing.T) {
+	t.Parallel()
+	op := harness.New(t).NewOperator("steps")
+	op.CreateWidgets(op.Tenants(8)...)
+	op.Deploy(harness.Workload{Replicas: 1, Unmeshed: true, Args: []string{"--leader-elect=false"}})
+	op.Converge()
+	result := runCopies(t.Context(), op.Namespace, "", "suggest", harness.OperatorName, "--shards=2")
+	result.require(t, 0, "type: None")
+	kubectl, err := repo.Tool("kubectl")
+	require.NoError(t, err)
+	follow := func(steps string) {
+		script := regexp.MustCompile(`(?m)^#   (kubectl .*)$`).FindAllStringSubmatch(steps, -1)
+		require.NotEmpty(t, script)
+		for _, step := range script {
+			command := exec.CommandContext(t.Context(), "sh", "-c", step[1])
+			command.Dir, command.Env = t.TempDir(), append(os.Environ(), "PATH="+filepath.Dir(kubectl)+":"+os.Getenv("PATH"))
+			require.NoError(t, os.WriteFile(filepath.Join(command.Dir, "mesh.yaml"), []byte(result.out), 0o600))
+			output, err := command.CombinedOutput()
+			require.NoError(t, err, "%s: %s", step[1], output)
+		}
+	}
+
+	on, off, _ := strings.Cut(result.out, "To go back")
+	stop := op.Churn(100 * time.Millisecond)
+	follow(on)
+	stop()
+	require.Len(t, harness.DistinctValues(op.Owners()), 2)
+	back := time.Now() // The pod that stays takes back what it had before the second came.
+	stop = op.Churn(100 * time.Millisecond)
+	follow(off)
+	stop()
+	require.Len(t, harness.DistinctValues(op.Owners()), 1)
+	op.RequireOneWriter(back)
 }

@@ -117,7 +117,7 @@ func BenchmarkScaleKeys(b *testing.B) {
 	const families = 10_000
 	l := newLoadBench(b)
 	l.define("Part", "parts")
-	l.resources = fmt.Sprintf("[{apiGroups: [%s], resources: [loads], shardBy: Name}, {apiGroups: [%[1]s], resources: [parts], shardBy: Key, key: {label: parent}}]", l.group)
+	l.resources = fmt.Sprintf("[{apiGroups: [%s], resources: [loads], shardBy: Name}, {apiGroups: [%[1]s], resources: [parts], shardBy: Key, key: {label: parent, missing: Name}}]", l.group)
 	l.populate(0, families, []string{l.namespace}, "parent", true)
 	group, ctx := errgroup.WithContext(b.Context())
 	group.SetLimit(16)
@@ -230,6 +230,7 @@ func BenchmarkScaleManagerMemory(b *testing.B) {
 	l := newLoadBench(b)
 	tenants := l.Tenants(*scaleNamespaces)
 	l.unlabelled = 10
+	l.AllowSlotLabels(l.namespace, l.group)
 	peak := func(from, to int) (mib float64) {
 		l.populate(from, to, tenants, "idle", false)
 		l.StopManager()()

@@ -103,6 +103,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: %[1]s}
 subjects: [{kind: ServiceAccount, name: widget-operator, namespace: %[1]s}]
 `, op.Namespace))
 	large := map[string]string{"size": "large"}
+	op.AllowSlotLabels(op.Namespace, op.Group, "apps")
 	op.Shard(func(spec *v1alpha1.ShardingConfigSpec) {
 		spec.LeaderElection.Namespace, spec.LeaderElection.Name = "tenant-0", op.Namespace
 		spec.LabelPolicy = v1alpha1.LabelsManaged

@@ -5,13 +5,17 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
-	"strconv"
+	"strings"
 
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 )
 
-// isolationPlan lists the filter rules that leave a preview copy only its sidecar, the sidecar's way to the apiserver, and DNS.
+var resolvConfPath = "/etc/resolv.conf"
+
+// isolationPlan lists the filter rules that leave a preview copy only its sidecar, the sidecar's way to the apiserver, and its
+// own nameservers. Port 53 of any other address may take updates of real DNS records.
 func isolationPlan(pod podspec.Runtime) ([]rule, error) {
 	if !slices.ContainsFunc(pod.Redirects, func(r podspec.Detour) bool { return r.Target.String() == pod.APIServer }) {
 		return nil, errors.New("the pod has an apiserver address of its own, which cannot be opened to the sidecar alone: preview it with --allow-outbound")
@@ -19,6 +23,10 @@ func isolationPlan(pod podspec.Runtime) ([]rule, error) {
 	addresses, err := net.InterfaceAddrs()
 	if err != nil {
 		return nil, fmt.Errorf("read the pod's addresses: %w", err)
+	}
+	resolvConf, err := os.ReadFile(resolvConfPath)
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return nil, fmt.Errorf("read the pod's nameservers: %w", err)
 	}
 	loopbacks := []string{"127.0.0.0/8"}
 	// A node without IPv6 may lack ip6tables too.
@@ -34,14 +42,16 @@ func isolationPlan(pod podspec.Runtime) ([]rule, error) {
 		// Only a connection to the bypass port still has this address here. All others were sent to loopback.
 		rules = append(rules, tcpRule(redirect.Target, "RETURN"))
 	}
+	for _, server := range nameservers(string(resolvConf)) {
+		if server.Is4() || len(loopbacks) > 1 {
+			udp := rule{ipv6: server.Is6(), args: []string{"-d", server.String(), "-p", "udp", "--dport", "53", "-j", "RETURN"}}
+			rules = append(rules, udp, tcpRule(netip.AddrPortFrom(server, 53), "RETURN"))
+		}
+	}
 	for _, loopback := range loopbacks {
 		for _, args := range [][]string{
 			{"-d", loopback, "-j", "RETURN"},
 			{"-o", "lo", "-j", "RETURN"},
-			{"-p", "udp", "--dport", "53", "-j", "RETURN"},
-			{"-p", "tcp", "--dport", "53", "-j", "RETURN"},
-			// The command reads the report from this port.
-			{"-p", "tcp", "--sport", strconv.Itoa(int(pod.Ports.Admin())), "-j", "RETURN"},
 			{"-p", "ipv6-icmp", "-j", "RETURN"}, // IPv6 finds its neighbours by it.
 			{"-j", "REJECT"},
 		} {
@@ -51,7 +61,19 @@ func isolationPlan(pod podspec.Runtime) ([]rule, error) {
 	return rules, nil
 }
 
-// Isolate rejects all of a preview copy's traffic but that to its sidecar and to DNS. It comes after Run.
+// nameservers reads a resolv.conf, as the kubelet writes it.
+func nameservers(resolvConf string) (servers []netip.Addr) {
+	for line := range strings.Lines(resolvConf) {
+		if words := strings.Fields(line); len(words) > 1 && words[0] == "nameserver" {
+			if server, err := netip.ParseAddr(words[1]); err == nil {
+				servers = append(servers, server.WithZone("").Unmap())
+			}
+		}
+	}
+	return servers
+}
+
+// Isolate rejects all of a preview copy's traffic but that to its sidecar and to its nameservers. It comes after Run.
 func Isolate(pod podspec.Runtime) error {
 	rules, err := isolationPlan(pod)
 	if err != nil {

@@ -143,3 +143,28 @@ func TestLeavesTheNodeAlone(t *testing.T) {
 		require.NotContains(t, command(t, "iptables-nft", "-t", "nat", "-S"), chain)
 	})
 }
+func TestACopyReachesOnlyItsOwnNameservers(t *testing.T) {
+	inNetworkNamespace(t, func() {
+		pod := podWithAPIServer(t, "10.96.0.1")
+		// Both ends of the link are in this namespace, so what the rules let out goes nowhere.
+		command(t, "ip", "link", "add", "out", "type", "veth", "peer", "name", "nowhere")
+		command(t, "ip", "address", "add", "192.0.2.1/24", "dev", "out")
+		command(t, "ip", "link", "set", "out", "up")
+		command(t, "ip", "link", "set", "nowhere", "up")
+		resolvConfPath = filepath.Join(t.TempDir(), "resolv.conf")
+		require.NoError(t, os.WriteFile(resolvConfPath, []byte("search svc.cluster.local\nnameserver 192.0.2.10\n"), 0o600))
+		send := func(address string) error {
+			conn, err := new(net.Dialer).DialContext(t.Context(), "udp", address)
+			require.NoError(t, err)
+			defer func() { _ = conn.Close() }()
+			_, err = conn.Write([]byte("update"))
+			return err
+		}
+		require.NoError(t, send("192.0.2.53:53"))
+
+		require.NoError(t, Isolate(pod))
+		require.NoError(t, send("192.0.2.10:53"))
+		require.ErrorIs(t, send("192.0.2.53:53"), syscall.EPERM)
+		require.ErrorIs(t, send("192.0.2.10:54"), syscall.EPERM)
+	})
+}

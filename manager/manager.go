@@ -24,25 +24,23 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/backfill"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/enroll"
+	"ctrlmesh.dev/ctrlmesh/manager/internal/exempt"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/prometheus"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/sharding"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/traffic"
 )
 
-// New makes a manager with the reconcilers added, and starts nothing. It sets the scheme and the cache in options.
-func New(config *rest.Config, options manager.Options) (manager.Manager, error) {
-	return NewWithSettings(config, options, Settings{})
-}
-
 // Settings are the mesh's own options.
 type Settings struct {
-	// PrometheusURL is where the queries of rollout checks go.
-	PrometheusURL string
+	// Namespace is the mesh's own.
+	Namespace string
+	// Prometheus is where the queries of rollout checks go.
+	Prometheus prometheus.Options
 }
 
-// NewWithSettings is New with Settings.
-func NewWithSettings(config *rest.Config, options manager.Options, settings Settings) (manager.Manager, error) {
-	queries, err := prometheus.New(settings.PrometheusURL)
+// New makes a manager with the reconcilers added, and starts nothing. It sets the scheme and the cache in options.
+func New(config *rest.Config, options manager.Options, settings Settings) (manager.Manager, error) {
+	queries, err := prometheus.New(settings.Prometheus)
 	if err != nil {
 		return nil, err
 	}
@@ -83,6 +81,9 @@ func NewWithSettings(config *rest.Config, options manager.Options, settings Sett
 	}
 	if err := enroll.Setup(mgr); err != nil {
 		return nil, fmt.Errorf("set up enrolment: %w", err)
+	}
+	if err := exempt.Setup(mgr, settings.Namespace); err != nil {
+		return nil, fmt.Errorf("set up the exemption of pods that the manager needs: %w", err)
 	}
 	return mgr, nil
 }

@@ -12,11 +12,13 @@ import (
 	"github.com/stretchr/testify/require"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
+	coordinationv1beta1 "k8s.io/api/coordination/v1beta1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
@@ -28,7 +30,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/manager"
 )
 
-var env = testenv.New(testenv.WithCRDs())
+var env = testenv.New(testenv.WithCRDs(), testenv.WithFlag("runtime-config", "coordination.k8s.io/v1beta1=true"), testenv.WithFlag("feature-gates", "CoordinatedLeaderElection=true"))
 
 func TestMain(m *testing.M) { os.Exit(env.Run(m)) }
 
@@ -114,7 +116,7 @@ func (n namespace) may(verb, group, resource, name string) bool {
 
 func TestManager(t *testing.T) {
 	ctrl.SetLogger(logr.Discard())
-	mgr, err := manager.New(env.Config(t), ctrl.Options{Metrics: metricsserver.Options{BindAddress: "0"}})
+	mgr, err := manager.New(env.Config(t), ctrl.Options{Metrics: metricsserver.Options{BindAddress: "0"}}, manager.Settings{Namespace: "ctrlmesh-system"})
 	require.NoError(t, err)
 	ctx, stop := context.WithCancel(context.Background())
 	stopped := make(chan error)
@@ -132,6 +134,7 @@ func TestManager(t *testing.T) {
 		"a Lease that someone else made is released, not deleted":         releasesForeignLease,
 		"a hold for a config that is gone is taken over":                  takesOverAbandonedHold,
 		"a forged ledger reaches no other namespace and no unmeshed pod":  distrustsLedger,
+		"an operator with a coordinated election runs on unsharded":       leavesCoordinatedElection,
 		"a status that does not decode stalls nothing":                    survivesBadStatus,
 		"only selected pods' accounts may spend a budget":                 narrowsBudgetAccess,
 	} {
@@ -140,6 +143,21 @@ func TestManager(t *testing.T) {
 			test(t, namespace{c, t, env.Namespace(t)})
 		})
 	}
+}
+
+func leavesCoordinatedElection(t *testing.T, n namespace) {
+	require.NoError(t, n.Create(t.Context(), &coordinationv1beta1.LeaseCandidate{ObjectMeta: n.meta("op"), Spec: coordinationv1beta1.LeaseCandidateSpec{
+		LeaseName: "leader", BinaryVersion: "1.0.0", EmulationVersion: "1.0.0", Strategy: coordinationv1.OldestEmulationVersion,
+	}}))
+	config := n.createConfig(v1alpha1.LockLease)
+	n.await(func(c *assert.CollectT) {
+		require.NoError(c, n.get(config.Name, config))
+		require.Contains(c, fmt.Sprint(config.Status.Conditions), "CoordinatedElection")
+	})
+	n.entry(n.createPod(), func(e *ledger.Pod) bool { return !e.Wait && e.Config == "" })
+	var lock coordinationv1.Lease
+	require.NoError(t, client.IgnoreNotFound(n.get("leader", &lock)))
+	require.NotContains(t, ptr.Deref(lock.Spec.HolderIdentity, ""), "ctrlmesh.dev/")
 }
 
 func grantsAndCleansUp(t *testing.T, n namespace) {

@@ -1,12 +1,8 @@
-# Lets the manager put slot labels on existing objects. Narrow it to the resources that you shard.
+# For labelPolicy: Managed only. Add list, watch and patch on the resources that the manager is to put slot labels on.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: ctrlmesh-backfill
-rules:
-- apiGroups: ["*"]
-  resources: ["*"]
-  verbs: [list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

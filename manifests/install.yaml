@@ -106,7 +106,8 @@ spec:
                       x-kubernetes-list-type: set
                     stripManagedFields:
                       description: StripManagedFields takes metadata.managedFields
-                        out of each object.
+                        out of each object that nobody has written by server-side
+                        apply.
                       type: boolean
                   required:
                   - apiGroups
@@ -741,6 +742,10 @@ spec:
                     resource:
                       description: Resource is written as deployments.apps. For an
                         outbound call it is the host.
+                      type: string
+                    result:
+                      description: Result is OK, or the answer's HTTP status in words.
+                        It is empty until the pod has reported it.
                       type: string
                     rule:
                       type: string
@@ -1546,9 +1551,9 @@ spec:
                           minLength: 1
                           type: string
                         missing:
-                          default: Name
                           description: Missing says what becomes of an object without
-                            the key.
+                            the key. A new key must have it, since neither value suits
+                            every operator.
                           enum:
                           - Name
                           - Shared
@@ -1683,8 +1688,8 @@ spec:
                         type: object
                       maxFailedPercent:
                         description: |-
-                          MaxFailedPercent is the share of a new pod's writes that may fail, once 5 have. Conflicts, NotFound and
-                          AlreadyExists are not failures.
+                          MaxFailedPercent is the share of a new pod's writes that may fail, once 5 have. What the old leader failed at too
+                          does not count. Conflicts and NotFound count once a resource has had nothing else for 10 seconds.
                         format: int32
                         maximum: 100
                         minimum: 0
@@ -2098,6 +2103,14 @@ spec:
                   revision:
                     description: Revision is the hash of the newest pod template.
                     type: string
+                  startedAt:
+                    description: StartedAt is when the manager first saw it.
+                    format: date-time
+                    type: string
+                  waitingFor:
+                    description: WaitingFor is the sample that the shard in turn lacks
+                      although its soak is over. A promotion goes on without it.
+                    type: string
                 required:
                 - phase
                 type: object
@@ -2296,6 +2309,12 @@ rules:
   - patch
   - delete
 - apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leasecandidates
+  verbs:
+  - list
+- apiGroups:
   - rbac.authorization.k8s.io
   resources:
   - roles
@@ -2384,6 +2403,14 @@ rules:
   - create
 - apiGroups:
   - admissionregistration.k8s.io
+  resources:
+  - mutatingwebhookconfigurations
+  - validatingwebhookconfigurations
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - admissionregistration.k8s.io
   resourceNames:
   - ctrlmesh-inject
   - ctrlmesh-slots
@@ -2470,15 +2497,6 @@ metadata:
   labels:
     app.kubernetes.io/name: ctrlmesh
   name: ctrlmesh-backfill
-rules:
-- apiGroups:
-  - '*'
-  resources:
-  - '*'
-  verbs:
-  - list
-  - watch
-  - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -2658,6 +2676,18 @@ webhooks:
     service:
       name: ctrlmesh-webhook
       namespace: ctrlmesh-system
+      path: /inject-if-led
+  failurePolicy: Ignore
+  name: needed-by-the-manager.ctrlmesh.dev
+  reinvocationPolicy: IfNeeded
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: ctrlmesh-webhook
+      namespace: ctrlmesh-system
       path: /inject
   failurePolicy: Ignore
   matchConditions:
@@ -2819,6 +2849,43 @@ webhooks:
     - UPDATE
     resources:
     - cachefilters
+  sideEffects: None
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: ctrlmesh-webhook
+      namespace: ctrlmesh-system
+      path: /validate-pacing
+  failurePolicy: Fail
+  matchConditions:
+  - expression: |-
+      [object, oldObject].all(o, [o.spec.template.metadata].exists(m,
+        [has(m.labels) ? m.labels : {}, has(m.annotations) ? m.annotations : {}].exists(keys,
+          'ctrlmesh.dev/inject' in keys && keys['ctrlmesh.dev/inject'].matches('(?i)^ *(true|enabled?|yes|on|1) *$'))))
+    name: stays-meshed
+  - expression: |-
+      object.spec.template != oldObject.spec.template || (has(object.spec.strategy) ?
+        object.spec.strategy != oldObject.spec.strategy : object.spec.updateStrategy != oldObject.spec.updateStrategy)
+    name: template-or-strategy-changed
+  name: pacing.ctrlmesh.dev
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - ctrlmesh-system
+  rules:
+  - apiGroups:
+    - apps
+    apiVersions:
+    - v1
+    operations:
+    - UPDATE
+    resources:
+    - deployments
+    - statefulsets
   sideEffects: None
   timeoutSeconds: 10
 - admissionReviewVersions:

@@ -19,7 +19,7 @@ func TestOperatorStartsOnlyAfterItsEntryIsAcknowledged(t *testing.T) {
 	m := newMesh(t)
 	p := m.newPod(ledger.Pod{Wait: true, Config: configName})
 	p.start()
-	ack := p.awaitAck("waiting", func(ack ledger.Ack) bool { return ack.Epoch == 1 })
+	ack := p.awaitAck("waiting", func(ack answer) bool { return ack.Epoch == 1 })
 	assert.Empty(t, ack.Config)
 	assert.Equal(t, "test", ack.Version)
 	assert.False(t, p.ready())
@@ -55,12 +55,12 @@ func TestLastGoodRulesStay(t *testing.T) {
 	}
 	require.NoError(t, m.admin.CoreV1().ConfigMaps(m.ns).Delete(t.Context(), ledger.ConfigMapName, metav1.DeleteOptions{}))
 	m.store(`{"version":2}`)
-	p.awaitAck("the problem", func(ack ledger.Ack) bool { return strings.Contains(ack.Problem, "format 2") })
+	p.awaitAck("the problem", func(ack answer) bool { return strings.Contains(ack.Problem, "format 2") })
 	assert.Contains(t, p.metrics(), "ctrlmesh_proxy_rules_valid 0")
 	writes("a")
 
 	m.edit(func(doc *ledger.Ledger) { doc.Pods[p.uid] = &ledger.Pod{Epoch: 0} })
-	ack := p.awaitAck("no problem", func(ack ledger.Ack) bool { return ack.Problem == "" })
+	ack := p.awaitAck("no problem", func(ack answer) bool { return ack.Problem == "" })
 	assert.EqualValues(t, 1, ack.Epoch, "an older epoch is not applied")
 	writes("b")
 
@@ -110,7 +110,7 @@ func TestRevocationDrains(t *testing.T) {
 	code, _ := p.createSecret(nameIn(0, "b"))
 	assert.Equal(t, http.StatusForbidden, code)
 	p.link.set(func() { p.link.holdAfter = 0 })
-	p.awaitAck("the end of the drain", func(ack ledger.Ack) bool { return !ack.Draining })
+	p.awaitAck("the end of the drain", func(ack answer) bool { return !ack.Draining })
 }
 
 func TestStopWaitsForWrites(t *testing.T) {
@@ -150,7 +150,7 @@ func TestWriteOfUnknownFateForbidsStopped(t *testing.T) {
 	assert.True(t, ack.Draining)
 
 	p.start()
-	ack = p.awaitAck("the restart", func(next ledger.Ack) bool { return next.Started != ack.Started })
+	ack = p.awaitAck("the restart", func(next answer) bool { return next.Started != ack.Started })
 	assert.True(t, ack.Draining, "the next proxy inherits the doubt")
 	p.awaitReady()
 }
@@ -164,7 +164,7 @@ func TestSealedPodNeverServes(t *testing.T) {
 	require.True(t, ack.Stopped)
 	ack.Sealed = true
 	var err error
-	lease.Annotations[ledger.AckAnnotation], err = ack.Encode()
+	lease.Annotations[ledger.AckAnnotation], err = ack.Ack.Encode()
 	require.NoError(t, err)
 	_, err = m.admin.CoordinationV1().Leases(m.ns).Update(t.Context(), lease, metav1.UpdateOptions{})
 	require.NoError(t, err)

@@ -109,13 +109,13 @@ func TestATripIsBlamedOnThePodAndNotOnItsName(t *testing.T) {
 	list := []rules.BreakerRule{{Name: "creates", Action: rules.Trip, Match: calls("secrets", "create"), Rate: perHour(1), Shared: true}}
 	m.guard(list, first)
 	require.Equal(t, 1, first.creates(2))
-	first.awaitAck("the trip", func(ack ledger.Ack) bool { return len(ack.Traffic.Tripped) > 0 })
+	first.awaitAck("the trip", func(ack answer) bool { return len(ack.Traffic.Tripped) > 0 })
 
 	successor.start()
 	successor.awaitReady()
 	m.guard(list, first, successor)
 	require.Zero(t, successor.creates(1))
-	ack := successor.awaitAck("the refusal", func(ack ledger.Ack) bool { return strings.Contains(fmt.Sprint(ack.Traffic.Sources), "creates") })
+	ack := successor.awaitAck("the refusal", func(ack answer) bool { return strings.Contains(fmt.Sprint(ack.Traffic.Sources), "creates") })
 	assert.Empty(t, ack.Traffic.Tripped)
 }
 

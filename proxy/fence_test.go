@@ -92,7 +92,7 @@ func TestFence(t *testing.T) {
 	_, err = p.clientFor(protobuf).CoreV1().Secrets(m.ns).Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: absent}}, metav1.CreateOptions{})
 	assert.True(t, apierrors.IsForbidden(err), err)
 	assert.Contains(t, p.metrics(), `ctrlmesh_proxy_fenced_requests_total{group="",resource="pods/status"} 1`)
-	ack := p.awaitAck("an unlisted write", func(ack ledger.Ack) bool { return len(ack.UnlistedWrites) > 0 })
+	ack := p.awaitAck("an unlisted write", func(ack answer) bool { return len(ack.UnlistedWrites) > 0 })
 	assert.Equal(t, []string{"configmaps"}, ack.UnlistedWrites)
 }
 

@@ -23,6 +23,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
 
 	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
@@ -165,7 +166,7 @@ func (m *mesh) newPod(entry ledger.Pod) *pod {
 	}, p.root)
 	require.NoError(m.t, err)
 	core, logs := observer.New(zap.DebugLevel)
-	p.opts.AdminAddr, p.opts.Version, p.opts.Log, p.logs = "127.0.0.1:0", "test", zap.New(core), logs
+	p.opts.AdminAddr, p.opts.LocalAddr, p.opts.Version, p.opts.Log, p.logs = "127.0.0.1:0", "127.0.0.1:0", "test", zap.New(core), logs
 
 	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: ledger.AckLeaseName(p.uid)}}
 	_, err = m.admin.CoordinationV1().Leases(m.ns).Create(m.t.Context(), lease, metav1.CreateOptions{})
@@ -210,8 +211,10 @@ func (p *pod) connect(addr string) {
 	p.client = kubernetes.NewForConfigOrDie(p.config)
 }
 
-func (p *pod) adminPage(path string) (int, string) {
-	resp, err := http.Get("http://" + p.proxy.AdminAddr() + path)
+func (p *pod) adminPage(path string) (int, string) { return p.page(p.proxy.AdminAddr(), path) }
+
+func (p *pod) page(address, path string) (int, string) {
+	resp, err := http.Get("http://" + address + path)
 	require.NoError(p.t, err)
 	return resp.StatusCode, readAll(p.t, resp)
 }
@@ -239,9 +242,9 @@ func (p *pod) assign(entry ledger.Pod) int64 {
 }
 
 // reassign is assign, and returns the first acknowledgement of the new entry.
-func (p *pod) reassign(entry ledger.Pod) ledger.Ack {
+func (p *pod) reassign(entry ledger.Pod) answer {
 	epoch := p.assign(entry)
-	return p.awaitAck("the new epoch", func(ack ledger.Ack) bool { return ack.Epoch == epoch })
+	return p.awaitAck("the new epoch", func(ack answer) bool { return ack.Epoch == epoch })
 }
 
 func (p *pod) lease() *coordinationv1.Lease {
@@ -250,16 +253,20 @@ func (p *pod) lease() *coordinationv1.Lease {
 	return lease
 }
 
-func (p *pod) ack() ledger.Ack {
-	ack, err := ledger.DecodeAck(p.lease().Annotations)
-	require.NoError(p.t, err)
-	if ack == nil {
-		return ledger.Ack{}
-	}
-	return *ack
+// answer is all that a proxy has said in its Lease.
+type answer struct {
+	ledger.Ack
+	ledger.Report
 }
 
-func (p *pod) awaitAck(what string, wanted func(ledger.Ack) bool) (ack ledger.Ack) {
+func (p *pod) ack() answer {
+	annotations := p.lease().Annotations
+	ack, err := ledger.DecodeAck(annotations)
+	require.NoError(p.t, err)
+	return answer{ptr.Deref(ack, ledger.Ack{}), ledger.DecodeReport(annotations)}
+}
+
+func (p *pod) awaitAck(what string, wanted func(answer) bool) (ack answer) {
 	p.t.Helper()
 	await(p.t, "an acknowledgement of "+what, func() bool { ack = p.ack(); return wanted(ack) })
 	return ack

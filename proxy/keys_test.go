@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/metadata"
@@ -82,11 +83,13 @@ func TestAnObjectMovesWithItsKey(t *testing.T) {
 			pods, watches = append(pods, p), append(watches, w)
 		}
 		for _, to := range []int{1, 0, 1} {
+			previous := secret.DeepCopy()
 			secret.Labels["parent"] = nameIn(to, "parent")
 			var err error
 			secret, err = m.admin.CoreV1().Secrets(m.ns).Update(t.Context(), secret, metav1.UpdateOptions{})
 			require.NoError(t, err)
-			assert.Equal(t, watch.Deleted, next(t, watches[1-to]).Type, name)
+			previous.ResourceVersion = secret.ResourceVersion
+			assert.Equal(t, watch.Event{Type: watch.Deleted, Object: previous}, next(t, watches[1-to]), "%s: as under a label selector", name)
 			assert.Equal(t, watch.Added, next(t, watches[to]).Type, name)
 			for shard, want := range map[int]int{to: http.StatusOK, 1 - to: http.StatusForbidden} {
 				code, body := pods[shard].do(http.MethodPatch, m.secretsPath()+"/child", "{}", "Content-Type", mergePatch)
@@ -94,6 +97,32 @@ func TestAnObjectMovesWithItsKey(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestEachWatchLearnsThatAnObjectHasLeft(t *testing.T) {
+	t.Parallel()
+	m := newMesh(t)
+	m.addSecret("child", "parent", nameIn(0, "parent"), "selected", "")
+	p := m.startPod(m.granted(layoutOf(2, noLock, secretsByLabel), "0"))
+	open := func(selector string) watch.Interface {
+		w, err := p.client.CoreV1().Secrets(m.ns).Watch(t.Context(), metav1.ListOptions{LabelSelector: selector})
+		require.NoError(t, err)
+		t.Cleanup(w.Stop)
+		require.Equal(t, watch.Added, next(t, w).Type)
+		return w
+	}
+	relabel := func(labels string) {
+		patch := []byte(`{"metadata":{"labels":` + labels + `}}`)
+		_, err := m.admin.CoreV1().Secrets(m.ns).Patch(t.Context(), "child", types.MergePatchType, patch, metav1.PatchOptions{})
+		require.NoError(t, err)
+	}
+	all, selecting := open(""), open("selected")
+	relabel(`{"selected":null}`)
+	require.Equal(t, watch.Modified, next(t, all).Type)
+	require.Equal(t, watch.Deleted, next(t, selecting).Type)
+	relabel(fmt.Sprintf(`{"parent":%q}`, nameIn(1, "parent")))
+	m.addChild(nameIn(0, "parent"), "last")
+	assert.Equal(t, watch.Deleted, next(t, all).Type)
 }
 
 func TestFenceGoesByTheKey(t *testing.T) {

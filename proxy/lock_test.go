@@ -70,7 +70,7 @@ func (p *pod) elect(contentType string) (exit func()) {
 	return func() { cancel(); <-done }
 }
 
-func leading(ack ledger.Ack) bool { return !ack.LeadingSince.IsZero() }
+func leading(ack answer) bool { return !ack.LeadingSince.IsZero() }
 
 func TestEachShardElectsItsOwnLeader(t *testing.T) {
 	t.Parallel()
@@ -243,7 +243,7 @@ func TestLeadershipEndsWithItsDurationOrShard(t *testing.T) {
 	p.do(http.MethodPost, leasesPath, leaseJSON("me", 600))
 	p.awaitAck("leading", leading)
 	p.do(http.MethodPatch, leasesPath+"/leader", leaseJSON("me", 1), "Content-Type", mergePatch)
-	p.awaitAck("the lapse", func(ack ledger.Ack) bool { return !leading(ack) })
+	p.awaitAck("the lapse", func(ack answer) bool { return !leading(ack) })
 	assert.False(t, p.mayWrite())
 
 	p.do(http.MethodPatch, leasesPath+"/leader", leaseJSON("me", 600), "Content-Type", mergePatch)
@@ -256,10 +256,12 @@ func TestUnlistedLockIsReported(t *testing.T) {
 	t.Parallel()
 	m := newMesh(t)
 	p := m.startPod(m.granted(layoutOf(2, leaseLock, secretsByName), "0"))
+	p.do(http.MethodPost, leasesPath, `{"metadata":{"name":"database-1","ownerReferences":[{"apiVersion":"example.com/v1","kind":"Database","name":"d","uid":"1"}]},
+		"spec":{"holderIdentity":"database-1-0"}}`)
+	p.do(http.MethodPost, leasesPath, `{"metadata":{"name":"for-others-to-hold"}}`)
 	p.do(http.MethodPost, leasesPath, strings.Replace(leaseJSON("me", 15), "leader", "another", 1))
-	ack := p.awaitAck("the lock", func(ack ledger.Ack) bool { return len(ack.UnlistedLocks) > 0 })
-	assert.Equal(t, []string{"Lease elsewhere/another"}, ack.UnlistedLocks)
-	assert.Empty(t, ack.UnlistedWrites)
+	ack := p.awaitAck("the lock", func(ack answer) bool { return len(ack.UnlistedLocks) > 0 })
+	assert.Equal(t, []string{"Lease elsewhere/another"}, ack.UnlistedLocks, "a Lease that is a child is no lock")
 }
 
 // To the official Java client an empty holder is a holder, and the .NET client cannot take a Lease that has none.

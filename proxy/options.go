@@ -1,10 +1,9 @@
 package proxy
 
 import (
+	"context"
 	"fmt"
-	"net"
 	"path/filepath"
-	"strconv"
 
 	"go.uber.org/zap"
 
@@ -12,6 +11,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/preview"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/server"
 )
 
 // Options describe the pod that a proxy runs in.
@@ -22,12 +22,7 @@ type Options struct {
 	// TokenFile holds the pod's token, for the proxy's own calls only.
 	TokenFile string
 
-	// APIPort is on loopback. With 0, Listen picks one.
-	APIPort uint16
-	// AdminAddr serves the startup probe and the metrics.
-	AdminAddr string
-	// EgressAddr is "" if the pod has no egress.
-	EgressAddr string
+	server.Addresses
 
 	// Filters are the pod's CacheFilters.
 	Filters rules.Filters
@@ -49,15 +44,19 @@ func PodOptions(pod podspec.Runtime, root string) (Options, error) {
 		Pod:       pod,
 		Trust:     certs.PodTrust(ca, pod),
 		TokenFile: filepath.Join(root, podspec.ServiceAccountDir, "token"),
-		APIPort:   pod.Ports.API(),
-		AdminAddr: address("", pod.Ports.Admin()),
-		Log:       zap.NewNop(),
+		Addresses: server.Addresses{
+			APIPort: pod.Ports.API(), AdminAddr: server.Address("", pod.Ports.Admin()), LocalAddr: server.Address("127.0.0.1", pod.Ports.Local()),
+		},
+		Log: zap.NewNop(),
 	}
 	opts.Trust.Dir, opts.Trust.ClusterCAFile = filepath.Join(root, opts.Trust.Dir), filepath.Join(root, opts.Trust.ClusterCAFile)
 	if pod.Egress {
-		opts.EgressAddr = address("127.0.0.1", pod.Ports.Egress())
+		opts.EgressAddr = server.Address("127.0.0.1", pod.Ports.Egress())
 	}
 	return opts, nil
 }
 
-func address(host string, port uint16) string { return net.JoinHostPort(host, strconv.Itoa(int(port))) }
+// AwaitStartup is the sidecar's startup probe. It returns as soon as the operator may start, or with the reason why not when ctx ends.
+func AwaitStartup(ctx context.Context, adminAddr string) error {
+	return server.AwaitStartup(ctx, adminAddr)
+}

@@ -2,37 +2,20 @@ package proxy
 
 import (
 	"context"
-	"net/http"
 
 	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
-	"ctrlmesh.dev/ctrlmesh/proxy/internal/cachefilter"
-	"ctrlmesh.dev/ctrlmesh/proxy/internal/fence"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/dryrun"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/front"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
-	"ctrlmesh.dev/ctrlmesh/proxy/internal/view"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/server"
 )
 
-// previewChain is the way of every request of a preview copy. Its guard comes last, so that no stage can get around it.
-func (p *Proxy) previewChain() http.RoundTripper {
-	none := &ledger.Namespaces{}
-	noNamespaces := func(context.Context) *ledger.Namespaces { return none }
-	return request.Chain(p.upstream,
-		front.AnswerFailures(p.opts.Log),
-		p.checkCredentials,
-		p.copy.Pace,
-		p.copy.Locks,
-		(&fence.Fence{State: p.state, Keys: &p.keys, Load: &p.load, Refused: p.copy.NoteRefusal}).Stage,
-		(&view.Filter{State: p.state, Keys: &p.keys, Load: &p.load, Health: p.health, Namespaces: noNamespaces, Filtered: p.metrics.Filtered}).Stage,
-		(&cachefilter.Filter{Filters: p.opts.Preview.Filters, Selected: p.metrics.Selected, Stripped: p.metrics.Stripped}).Stage,
-		p.copy.Guard,
-	)
-}
-
-// runPreview takes the control loop's place. A copy has no part in the ledger, and gives itself its shard.
-func (p *Proxy) runPreview(ctx context.Context) {
-	if spec := p.opts.Preview; spec.Layout != nil {
+// runPreview serves a preview's copy. It has no part in the ledger, and gives itself its shard.
+func (p *Proxy) runPreview(ctx context.Context) error {
+	spec := p.opts.Preview
+	if spec.Layout != nil {
 		const id = "preview"
 		layout := *spec.Layout
 		layout.Lock = election.Lock{Kind: election.None}
@@ -41,6 +24,19 @@ func (p *Proxy) runPreview(ctx context.Context) {
 			Pods:    map[string]*ledger.Pod{id: {Config: id, Shard: spec.Shard, View: id, Grant: []string{id}}},
 		}, id)
 	}
-	p.control.Open()
-	<-ctx.Done()
+	copied, none, ready := dryrun.New(spec, p.opts.Pod.PodName), &ledger.Namespaces{}, make(chan struct{})
+	p.fence.Refused = copied.NoteRefusal
+	close(ready)
+	// The guard comes last, so that no stage can get around it.
+	return p.serve(ctx, request.Chain(p.upstream,
+		front.AnswerFailures(p.opts.Log),
+		server.CheckCredentials(p.findings.NoteProblem),
+		copied.Pace,
+		copied.Locks,
+		p.objects.Stage,
+		p.fence.Stage,
+		p.view(func(context.Context) *ledger.Namespaces { return none }),
+		p.cacheFilter(spec.Filters),
+		copied.Guard,
+	), copied, ready)
 }

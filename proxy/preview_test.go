@@ -34,7 +34,7 @@ func (m *mesh) startCopy(spec preview.Spec) *pod {
 }
 
 func (p *pod) report() (report preview.Report) {
-	code, text := p.adminPage(preview.Path + "?key=key")
+	code, text := p.page(p.proxy.LocalAddr(), preview.Path)
 	require.Equal(p.t, http.StatusOK, code, text)
 	require.NoError(p.t, json.Unmarshal([]byte(text), &report))
 	return report
@@ -210,14 +210,18 @@ func TestACopyHasItsShardsViewAndShowsNoSecret(t *testing.T) {
 	_, err = secrets.Update(t.Context(), own, metav1.UpdateOptions{})
 	require.NoError(t, err)
 	require.ErrorContains(t, secrets.Delete(t.Context(), other.Name, metav1.DeleteOptions{}), "belongs to shard")
+	found := p.report().Findings
+	for i := range found[0].Fields {
+		found[0].Fields[i].Digest = ""
+	}
 	require.Equal(t, []preview.Finding{
 		{Action: preview.Change, Object: preview.Object{Resource: "secrets", Namespace: m.ns, Name: own.Name}, Fields: []preview.Field{
 			{Path: "data.password", New: preview.Hidden}, {Path: "metadata.annotations.copy", New: preview.Hidden},
 		}},
 		{Action: preview.Refuse, Object: preview.Object{Resource: "secrets", Namespace: m.ns, Name: other.Name}, Message: `it belongs to shard "1", and this pod serves shard "0"`},
-	}, p.report().Findings)
-	code, _ := p.adminPage(preview.Path + "?key=guess")
-	require.Equal(t, http.StatusForbidden, code)
+	}, found)
+	code, _ := p.adminPage(preview.Path + "?key=key")
+	require.Equal(t, http.StatusNotFound, code, "the findings are served on loopback only")
 }
 
 func TestACopyThatLoopsIsReportedOnce(t *testing.T) {

@@ -161,3 +161,21 @@ func TestSharedRulesOfABreakerCostOneWrite(t *testing.T) {
 		assert.InDelta(t, min(write, 2), budgets.Rules["rule-19"].Spent, 0.1, "a rule after the one that refuses is not spent")
 	}
 }
+
+func TestAnUpdateWithoutAVersionIsRefusedWhereTheAPIServerWouldRefuseIt(t *testing.T) {
+	t.Parallel()
+	m := newMesh(t)
+	p := m.startPod(ledger.Pod{})
+	m.guard([]rules.BreakerRule{{Name: "protected", Action: rules.Deny, Match: rules.Match{Resources: []rules.ResourceMatch{{ObjectSelector: "protected"}}}}}, p)
+	path := "/apis/ctrlmesh.dev/v1alpha1/namespaces/" + m.ns + "/circuitbreakers"
+	const custom = `{"apiVersion":"ctrlmesh.dev/v1alpha1","kind":"CircuitBreaker","metadata":{"name":"a"},
+		"spec":{"selector":{},"rules":[{"name":"a","action":"Deny"}]}}`
+	code, body := p.do(http.MethodPost, path, custom)
+	require.Equal(t, http.StatusCreated, code, body)
+	code, body = p.do(http.MethodPut, path+"/a", custom)
+	assert.Equal(t, http.StatusUnprocessableEntity, code, body)
+
+	m.addSecret("a")
+	code, body = p.do(http.MethodPut, m.secretsPath()+"/a", secretJSON("a"))
+	assert.Equal(t, http.StatusOK, code, "a Secret may be overwritten: %s", body)
+}

@@ -55,7 +55,7 @@ func (m *mesh) editGuard(change func(*rules.Breaker), pods ...*pod) {
 func (m *mesh) publish(source *rules.Source, pods []*pod) {
 	m.edit(func(doc *ledger.Ledger) { doc.Traffic.Pods, source.Generation = everyPodUID, source.Generation+1 })
 	for _, p := range pods {
-		p.awaitAck("the new rules", func(ack ledger.Ack) bool { return ack.Traffic.Sources[source.UID].Version == source.Version() })
+		p.awaitAck("the new rules", func(ack answer) bool { return ack.Traffic.Sources[source.UID].Version == source.Version() })
 	}
 }
 
@@ -180,7 +180,7 @@ func TestTripRecoversAndResets(t *testing.T) {
 		p, other := m.startPod(ledger.Pod{}), m.startPod(ledger.Pod{})
 		require.Equal(t, 2, p.creates(4))
 		require.Equal(t, shared, other.creates(1) == 0)
-		ack := p.awaitAck("the trip", func(ack ledger.Ack) bool { return slices.Contains(ack.Traffic.Tripped, "guard/creates") })
+		ack := p.awaitAck("the trip", func(ack answer) bool { return slices.Contains(ack.Traffic.Tripped, "guard/creates") })
 		assert.Equal(t, shared, ack.Traffic.Sources[guardUID].Rules["creates"].OpenedAt.IsZero())
 		m.resetGuard("second", p)
 		require.Equal(t, 2, p.creates(4))
@@ -241,7 +241,7 @@ func TestReadOnlyOperatorKeepsItsLeaseAndWatch(t *testing.T) {
 		guard := &doc.Traffic.Breakers[0]
 		guard.Generation, guard.Rules = 2, []rules.BreakerRule{{Name: "new", Match: calls("nodes"), Action: "Quarantine"}}
 	})
-	ack := p.awaitAck("the unreadable rules", func(ack ledger.Ack) bool { return ack.Traffic.Sources[guardUID].Unreadable != "" })
+	ack := p.awaitAck("the unreadable rules", func(ack answer) bool { return ack.Traffic.Sources[guardUID].Unreadable != "" })
 	assert.Contains(t, ack.Traffic.Sources[guardUID].Unreadable, "Quarantine")
 	assert.Equal(t, "1/", ack.Traffic.Sources[guardUID].Version)
 	assert.Zero(t, p.creates(1), "the last good rules stay in force")

@@ -243,7 +243,7 @@ func TestClusterCAAndTokenCanChange(t *testing.T) {
 	epoch := p.assign(ledger.Pod{})
 	await(t, "the proxy's own calls to fail", func() bool { return p.logs.FilterMessageSnippet("Cannot read the ledger").Len() > 0 })
 	p.writeAccountFile("token", []byte(m.token+"\n"))
-	p.awaitAck("the new epoch", func(ack ledger.Ack) bool { return ack.Epoch == epoch })
+	p.awaitAck("the new epoch", func(ack answer) bool { return ack.Epoch == epoch })
 }
 
 func TestClientsWithTheirOwnKubeconfigAreReported(t *testing.T) {
@@ -253,11 +253,11 @@ func TestClientsWithTheirOwnKubeconfigAreReported(t *testing.T) {
 	config.Host = p.config.Host
 	_, err := kubernetes.NewForConfigOrDie(config).Discovery().ServerVersion()
 	require.ErrorContains(t, err, "certificate")
-	p.awaitAck("the distrust", func(ack ledger.Ack) bool { return strings.Contains(ack.Problem, "does not trust the pod's CA") })
+	p.awaitAck("the distrust", func(ack answer) bool { return strings.Contains(ack.Problem, "does not trust the pod's CA") })
 
 	config.CAData, err = os.ReadFile(filepath.Join(p.opts.Trust.Dir, "ca.crt"))
 	require.NoError(t, err)
 	_, err = kubernetes.NewForConfigOrDie(config).CoreV1().Secrets(p.ns).List(t.Context(), metav1.ListOptions{})
 	require.ErrorContains(t, err, "client certificate")
-	p.awaitAck("the certificate", func(ack ledger.Ack) bool { return strings.Contains(ack.Problem, "client certificate") })
+	p.awaitAck("the certificate", func(ack answer) bool { return strings.Contains(ack.Problem, "client certificate") })
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"ctrlmesh.dev/ctrlmesh/internal/trafficspec"
+	"ctrlmesh.dev/ctrlmesh/internal/meshpod"
 )
 
 func testValidatesFilters(t *testing.T) {
@@ -33,7 +33,7 @@ func testValidatesFilters(t *testing.T) {
 
 	u.mustCreate(filter("app: op", `resources: [secrets], fieldSelector: " type != $(HOME) "`))
 	selected := u.createPod(pod(`{labels: {app: op, ctrlmesh.dev/inject: "true"}}`, ""))
-	require.Equal(t, "type!=$(HOME)", trafficspec.FiltersOf(selected)["small"][0].FieldSelector)
+	require.Equal(t, "type!=$(HOME)", meshpod.Filters(selected)["small"][0].FieldSelector)
 	require.NotContains(t, fmt.Sprint(selected.Spec.InitContainers), "$(HOME)", "the kubelet would expand it")
-	require.Empty(t, trafficspec.FiltersOf(u.createPod(pod(`{labels: {app: other, ctrlmesh.dev/inject: "true"}}`, ""))))
+	require.Empty(t, meshpod.Filters(u.createPod(pod(`{labels: {app: other, ctrlmesh.dev/inject: "true"}}`, ""))))
 }

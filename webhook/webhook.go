@@ -45,8 +45,11 @@ func Setup(mgr manager.Manager, options Options) error {
 	reader := mgr.GetAPIReader()
 	reporter := report.Reporter{Reader: reader, Recorder: mgr.GetEventRecorder("ctrlmesh-webhook")}
 	server := mgr.GetWebhookServer() // That call also has the manager start it.
+	injector := &inject.Handler{Reader: reader, Reporter: reporter, MeshNamespace: options.Namespace, ProxyImage: options.ProxyImage}
 	for path, handler := range map[string]admission.Handler{
-		"/inject":                  &inject.Handler{Reader: reader, Reporter: reporter, MeshNamespace: options.Namespace, ProxyImage: options.ProxyImage},
+		"/inject":                  injector,
+		"/inject-if-led":           admission.HandlerFunc(injector.HandleIfLed),
+		"/validate-pacing":         &validate.Pacing{Reader: reader},
 		"/stamp-namespace":         stamp.Namespace(),
 		"/stamp-name":              stamp.Name(),
 		"/advise":                  &validate.Workloads{Reporter: reporter, MeshNamespace: options.Namespace},

@@ -37,7 +37,7 @@ import (
 )
 
 // The ServiceAccount plugin is on, as in a real cluster: it mounts the token that injection moves.
-var env = testenv.New(testenv.WithCRDs(), testenv.WithFlag("disable-admission-plugins", ""))
+var env = testenv.New(testenv.WithExternalNames(), testenv.WithCRDs(), testenv.WithFlag("disable-admission-plugins", ""))
 
 func TestMain(m *testing.M) {
 	log.SetLogger(logr.Discard())
@@ -60,6 +60,7 @@ func TestAdmission(t *testing.T) {
 	t.Run("meshes a copy once", testMeshesCopyOnce)
 	t.Run("pins a StatefulSet's pod", testPinsRevision)
 	t.Run("advises on workloads", testAdvises)
+	t.Run("refuses a change that would not be paced", testRefusesUnpacedChanges)
 	t.Run("validates ShardingConfigs", testValidatesConfigs)
 	t.Run("refuses two configs for a pod", testRefusesOverlap)
 	t.Run("refuses configs that are too large", testRefusesLargeConfigs)

@@ -69,10 +69,13 @@ type CacheFilterRule struct {
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=1024
 	LabelSelector string `json:"labelSelector,omitempty"`
-	// StripManagedFields takes metadata.managedFields out of each object.
+	// StripManagedFields takes metadata.managedFields out of each object that nobody has written by server-side apply.
 	// +optional
 	StripManagedFields bool `json:"stripManagedFields,omitempty"`
 }
+
+// ReasonHidesOwnObjects is that of a filter's Ready condition once it has hidden an object that the operator creates.
+const ReasonHidesOwnObjects = "HidesOwnObjects"
 
 // CacheFilterStatus is what the manager last saw.
 type CacheFilterStatus struct {

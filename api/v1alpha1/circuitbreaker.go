@@ -138,6 +138,9 @@ const (
 	StateExpired   RuleState = "Expired"   // a fault whose time is over
 )
 
+// ReasonNoTraffic is that of a Ready condition while an operator that could go around its sidecar has sent nothing through it.
+const ReasonNoTraffic = "NoTraffic"
+
 // Enforcement says how far rules have reached the pods.
 type Enforcement struct {
 	// +optional
@@ -181,6 +184,9 @@ type SpentRequest struct {
 	Namespace string `json:"namespace,omitempty"`
 	// +optional
 	Name string `json:"name,omitempty"`
+	// Result is OK, or the answer's HTTP status in words. It is empty until the pod has reported it.
+	// +optional
+	Result string `json:"result,omitempty"`
 }
 
 // BreakerRuleStatus describes one rule. Its counts are sums over the pods that run now, up to 10 seconds old. In Audit

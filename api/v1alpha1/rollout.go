@@ -40,10 +40,10 @@ const (
 	FailureUndo FailureAction = "Undo"
 )
 
-// RolloutChecks judge a revision by its work.
+// RolloutChecks judge a revision by its work. It does not go past a shard until each has had a sample.
 type RolloutChecks struct {
-	// MaxFailedPercent is the share of a new pod's writes that may fail, once 5 have. Conflicts, NotFound and
-	// AlreadyExists are not failures.
+	// MaxFailedPercent is the share of a new pod's writes that may fail, once 5 have. What the old leader failed at too
+	// does not count. Conflicts and NotFound count once a resource has had nothing else for 10 seconds.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=100
@@ -109,6 +109,7 @@ const (
 	CauseNotReady       FailureCause = "NotReady"
 	CauseNoLeader       FailureCause = "NoLeader"
 	CauseBreakerTripped FailureCause = "BreakerTripped"
+	CauseFailedReads    FailureCause = "FailedReads"
 	CauseFailedWrites   FailureCause = "FailedWrites"
 	CauseLag            FailureCause = "Lag"
 	CausePrometheus     FailureCause = "Prometheus"

@@ -138,9 +138,8 @@ type ShardKey struct {
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=317
 	Annotation string `json:"annotation,omitempty"`
-	// Missing says what becomes of an object without the key.
+	// Missing says what becomes of an object without the key. A new key must have it, since neither value suits every operator.
 	// +optional
-	// +kubebuilder:default=Name
 	Missing MissingKey `json:"missing,omitempty"`
 }
 

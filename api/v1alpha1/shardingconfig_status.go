@@ -6,7 +6,7 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 const (
 	// ConditionReady is true when the current generation is in force everywhere.
 	ConditionReady = "Ready"
-	// ConditionWorking is false while the fence refuses a shard's writes again and again, or the operator passes its egress
+	// ConditionWorking is false while the fence refuses writes that no handover explains, or the operator passes its egress
 	// variables on.
 	ConditionWorking = "Working"
 	// ConditionLabelled is true when a ShardingConfig's objects carry their slot labels.
@@ -129,8 +129,14 @@ type RolloutStatus struct {
 	// Revision is the hash of the newest pod template.
 	// +optional
 	Revision string `json:"revision,omitempty"`
+	// StartedAt is when the manager first saw it.
+	// +optional
+	StartedAt metav1.Time `json:"startedAt,omitzero"`
 	// +optional
 	Message string `json:"message,omitempty"`
+	// WaitingFor is the sample that the shard in turn lacks although its soak is over. A promotion goes on without it.
+	// +optional
+	WaitingFor string `json:"waitingFor,omitempty"`
 	// Failure is that of the newest revision, or of the one that was undone last.
 	// +optional
 	Failure *RolloutFailure `json:"failure,omitempty"`

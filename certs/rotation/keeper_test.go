@@ -26,7 +26,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/testenv"
 )
 
-var env = testenv.New()
+var env = testenv.New(testenv.WithExternalNames())
 
 func TestMain(m *testing.M) { os.Exit(env.Run(m)) }
 

@@ -19,13 +19,18 @@ crds:
   install: true
 
 backfill:
-  # What the manager may put slot labels on. Narrow it to the resources that you shard.
-  # With an empty list, every ShardingConfig needs labelPolicy: None.
-  rules:
-  - {apiGroups: ["*"], resources: ["*"]}
+  # For labelPolicy: Managed only: what the manager may put slot labels on, as in {apiGroups: [apps], resources: [deployments]}.
+  # With none, an upgrade keeps what the stored Managed configs already have.
+  rules: []
 
 # Where the manager asks for the Prometheus checks of rollouts, such as http://prometheus.monitoring:9090.
 prometheusURL: ""
+# Files in the manager's pods with a bearer token for it, and with the CA of its certificate.
+prometheusTokenFile: ""
+prometheusCAFile: ""
+# For those files.
+volumes: []
+volumeMounts: []
 
 certManager:
   # Has cert-manager issue and renew the webhook's certificate, in place of the manager.

@@ -31,10 +31,13 @@ func run() error {
 	flag.StringVar(&admission.ProxyImage, "proxy-image", "", "the image to inject (required)")
 	flag.BoolVar(&admission.ExternalCertificates, "external-certificates", false, "leave the webhook's certificate to another tool, such as cert-manager")
 	var settings manager.Settings
-	flag.StringVar(&settings.PrometheusURL, "prometheus-url", "", "the Prometheus that answers the checks of rollouts")
+	flag.StringVar(&settings.Prometheus.URL, "prometheus-url", "", "the Prometheus that answers the checks of rollouts")
+	flag.StringVar(&settings.Prometheus.TokenFile, "prometheus-token-file", "", "a file with a bearer token for it")
+	flag.StringVar(&settings.Prometheus.CAFile, "prometheus-ca-file", "", "a file with the CA of its certificate")
 	var logging zap.Options
 	logging.BindFlags(flag.CommandLine)
 	flag.Parse()
+	settings.Namespace = admission.Namespace
 	ctrl.SetLogger(zap.New(zap.UseFlagOptions(&logging)))
 	klog.SetLogger(ctrl.Log)
 	ctrl.Log.Info("Starting", "version", version.String())
@@ -43,7 +46,7 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	mgr, err := manager.NewWithSettings(config, ctrl.Options{
+	mgr, err := manager.New(config, ctrl.Options{
 		LeaderElection: true, LeaderElectionID: ledger.ManagerLockName, LeaderElectionNamespace: admission.Namespace, LeaderElectionReleaseOnCancel: true,
 		WebhookServer: admission.Server, HealthProbeBindAddress: ":8081", Metrics: metricsserver.Options{BindAddress: ":8080"},
 	}, settings)

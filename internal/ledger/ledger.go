@@ -67,7 +67,7 @@ type Pod struct {
 	// shard's lock (or the lock's type is None). With no grant it writes no sharded object, and it may not take or
 	// renew the lock, only read or release it.
 	Grant []string `json:"grant,omitempty"`
-	// Check asks for Ack.Health while the pod is on trial in a rollout. A new value starts the figures afresh. It does
+	// Check asks for Report.Health while the pod is on trial in a rollout. A new value starts the figures afresh. It does
 	// not change Epoch.
 	Check int64 `json:"check,omitempty"`
 	// CheckCondition is the status condition that Health.Lag also waits for, if any.
@@ -147,6 +147,12 @@ type Rollout struct {
 	Retry  bool   `json:"retry,omitempty"`
 	// Failure goes with Halted. Once it is undone it stays until another revision comes, so that this one is known again.
 	Failure *Failure `json:"failure,omitempty"`
+	// Excused is what the old leader of the shard in turn failed at, which is no failure of the new one.
+	Excused []TaskID `json:"excused,omitempty"`
+	// Unproven is the last revision that was replaced before its turn had ended. What it failed at excuses nothing.
+	Unproven string `json:"unproven,omitempty"`
+	// Began tells this rollout from an earlier one of the same revision.
+	Began time.Time `json:"began,omitzero"`
 	// Pins gives, by name, the revision that a StatefulSet's pod comes back at, where that is not Stable.
 	Pins map[string]string `json:"pins,omitempty"`
 }
@@ -162,6 +168,18 @@ type Failure struct {
 	Limit    string `json:"limit,omitempty"`
 	Message  string `json:"message"`
 	Undone   bool   `json:"undone,omitempty"`
+}
+
+// Excused returns Rollout.Excused for a pod that is on trial.
+func (l *Ledger) Excused(pod *Pod) (excused []TaskID) {
+	if config := l.Configs[pod.Config]; config != nil {
+		for _, rollout := range config.Rollouts {
+			if rollout.Shard == pod.Shard {
+				excused = append(excused, rollout.Excused...)
+			}
+		}
+	}
+	return excused
 }
 
 // PinnedRevision returns the name of the ControllerRevision that a new pod of a StatefulSet must run, or "" if no

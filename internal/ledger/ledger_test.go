@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -26,7 +27,7 @@ func TestFormat1OpensWhole(t *testing.T) {
 	require.NoError(t, err)
 	again, err := doc.Encode()
 	require.NoError(t, err)
-	require.JSONEq(t, stored, again)
+	require.JSONEq(t, strings.Replace(stored, "{", fmt.Sprintf(`{"protocol":%d,`, CurrentProtocol), 1), again)
 	require.Equal(t, []uint8{0, 1, 255}, doc.Layouts["new"].Shard("0").Slots)
 	require.Equal(t, []string{"a", "b", ""}, []string{doc.PinnedRevision("op", "op-0"), doc.PinnedRevision("op", "op-1"), doc.PinnedRevision("other", "other-0")})
 }

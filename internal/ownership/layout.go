@@ -67,6 +67,8 @@ type Resource struct {
 	Write         Write     `json:"write,omitempty"`
 	// Shared are namespace patterns in which every shard reads and writes.
 	Shared []string `json:"shared,omitempty"`
+	// ClusterScoped is set once the manager has seen that the resource is.
+	ClusterScoped bool `json:"clusterScoped,omitempty"`
 	// Label is the slot label that the apiserver may filter by, if any. It has no bearing on ownership.
 	Label string `json:"label,omitempty"`
 }
@@ -102,6 +104,11 @@ func (l *Layout) Resource(name schema.GroupResource) *Resource {
 func (l *Layout) HasKeys() bool {
 	return slices.ContainsFunc(l.Resources, func(r Resource) bool { return r.HasKeys() }) ||
 		slices.ContainsFunc(l.Shards, func(s Shard) bool { return len(s.Keys) > 0 })
+}
+
+// GoesByNamespace reports whether all that is in a namespace, and all that can own it, has that namespace's shard as its writer.
+func (l *Layout) GoesByNamespace() bool {
+	return !slices.ContainsFunc(l.Resources, func(r Resource) bool { return r.ByName || r.ClusterScoped || r.Write != WriteOwn || len(r.Shared) > 0 })
 }
 
 // IsRoot reports whether a shard is one of those that share the slots evenly. Their names are numbers.

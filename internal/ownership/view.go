@@ -1,6 +1,7 @@
 package ownership
 
 import (
+	"cmp"
 	"slices"
 
 	"ctrlmesh.dev/ctrlmesh/internal/glob"
@@ -102,6 +103,21 @@ func (v *View) Reads(r *Resource, o Object) bool {
 func (v *View) ReadsNothingIn(r *Resource, namespace string) bool {
 	o := Object{Namespace: namespace}
 	return !r.ReadAll && !r.KeylessShared && !r.shares(o) && !v.owns(r, o, true)
+}
+
+// OtherOwnerOfNamespace returns the shard that a namespace belongs to, or "" if this one may own or share something in it.
+func (v *View) OtherOwnerOfNamespace(namespace string) (shard string) {
+	for i := range v.Layout.Resources {
+		r, o := &v.Layout.Resources[i], Object{Namespace: namespace}
+		switch {
+		case namespace == "" || r.ClusterScoped || r.IsNamespaces() || r.Write != WriteOwn:
+		case r.sharesNamespace(o) || v.owns(r, o, true):
+			return ""
+		default:
+			shard = cmp.Or(shard, v.Layout.Owner(r, o).Shard)
+		}
+	}
+	return shard
 }
 
 // Writes reports whether the shard may write an object. For an Object without a name, it reports whether the shard may

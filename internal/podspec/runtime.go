@@ -109,6 +109,10 @@ func (p Ports) Egress() uint16 { return uint16(p) + 1 }
 // Admin serves StartupPath and MetricsPath in plain HTTP, on all addresses.
 func (p Ports) Admin() uint16 { return uint16(p) + 2 }
 
+// Local serves, on 127.0.0.1, what commands read through pods/portforward. The number is also the first Detour's Bypass,
+// which is dialled at another address.
+func (p Ports) Local() uint16 { return uint16(p) + 3 }
+
 // Detour is an apiserver address whose connections iptables sends to the sidecar.
 type Detour struct {
 	Target netip.AddrPort

@@ -1,8 +1,11 @@
 package podspec
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // Enrolled is an annotation on a workload whose template the manager has marked, and so may unmark.
@@ -17,4 +20,10 @@ func ParseSwitch(key, value string) (bool, error) {
 		return false, nil
 	}
 	return false, fmt.Errorf(`%s is %q: write "true" or "false"`, key, value)
+}
+
+// AsksForMesh reports whether a pod or a pod template has Inject switched on.
+func AsksForMesh(pod metav1.Object) bool {
+	on, err := ParseSwitch(Inject, cmp.Or(pod.GetAnnotations()[Inject], pod.GetLabels()[Inject]))
+	return on && err == nil
 }

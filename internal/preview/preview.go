@@ -5,6 +5,8 @@ package preview
 import (
 	"encoding/json"
 	"fmt"
+	"regexp"
+	"strings"
 	"time"
 
 	"ctrlmesh.dev/ctrlmesh/internal/election"
@@ -21,16 +23,14 @@ const (
 	// Volume is mounted by a copy and added by the webhook. If the webhook is missing or knows no previews, the pod is
 	// therefore invalid, and cannot start as a live operator.
 	Volume = "ctrlmesh-preview"
-	// Path serves the Report on the sidecar's admin port. It takes Spec.Key in KeyParameter, and leaves the findings out
-	// if BriefParameter is set.
+	// Path serves the Report on the sidecar's local port. It leaves the findings out if BriefParameter is set.
 	Path           = "/preview"
-	KeyParameter   = "key"
 	BriefParameter = "brief"
 )
 
 // Spec is fixed when a copy is created.
 type Spec struct {
-	// Key keeps the report, which quotes objects, from whoever can merely reach the pod.
+	// Key is the same for the copies of one run, and salts each Field's Digest.
 	Key string `json:"key"`
 	// DryRunGroups are the API groups that the apiserver itself serves. An aggregated API may ignore a dry run.
 	DryRunGroups []string `json:"dryRunGroups"`
@@ -83,6 +83,16 @@ type Field struct {
 	// Old and New are JSON, perhaps cut short, or Hidden. They are "" where the field is absent.
 	Old string `json:"old,omitempty"`
 	New string `json:"new,omitempty"`
+	// Digest stands for all of the new value, after Mask. Copies are compared by it.
+	Digest string `json:"digest,omitempty"`
+}
+
+// volatile matches what differs from one run to the next: a time, as text or as a Unix time, and a UUID.
+var volatile = regexp.MustCompile(`\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.\d]*|\b1\d{9}(\d{3}){0,3}\b|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
+
+// Mask makes two copies' values equal if they differ only by when and in which pod they were made.
+func Mask(text, pod string) string {
+	return volatile.ReplaceAllString(strings.ReplaceAll(text, pod, "POD"), "VOLATILE")
 }
 
 // Hidden stands for the values of a Secret.

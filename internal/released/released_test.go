@@ -3,6 +3,7 @@ package released_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -48,7 +49,7 @@ func readLedger(t *testing.T) *ledger.Ledger {
 	require.NoError(t, err)
 	again, err := stored.Encode()
 	require.NoError(t, err)
-	require.JSONEq(t, text, again)
+	require.JSONEq(t, strings.Replace(text, "{", fmt.Sprintf(`{"protocol":%d,`, ledger.CurrentProtocol), 1), again)
 	return stored
 }
 
@@ -95,9 +96,12 @@ func TestTheRulesAreTheSameAndTheBreakerIsOpen(t *testing.T) {
 		ack, err := ledger.DecodeAck(lease.Annotations)
 		require.NoError(t, err)
 		if ack != nil {
-			again, err := ack.Encode()
+			again, err := json.Marshal(struct {
+				*ledger.Ack
+				ledger.Report
+			}{ack, ledger.DecodeReport(lease.Annotations)})
 			require.NoError(t, err)
-			require.JSONEq(t, lease.Annotations[ledger.AckAnnotation], again)
+			require.JSONEq(t, lease.Annotations[ledger.AckAnnotation], string(again))
 			acks++
 		}
 	}

@@ -100,6 +100,9 @@ func (b *Budget) Trip(rule *BreakerRule, pod PodID, now time.Time) bool {
 	return false
 }
 
+// Refund gives one request back. It closes no rule.
+func (b *Budget) Refund() { b.Spent = max(0, b.Spent-1) }
+
 // Reserve returns how long a request must wait for its turn. It takes that turn only if the wait is at most maxWait.
 func (b *Budget) Reserve(rate Rate, maxWait time.Duration, now time.Time) (wait time.Duration, ok bool) {
 	cost := float64(rate.Interval) / float64(rate.Requests)

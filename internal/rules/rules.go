@@ -70,6 +70,9 @@ type ResourceMatch struct {
 	Names      []string `json:"names,omitempty"`
 	// ObjectSelector is a label selector, or "".
 	ObjectSelector string `json:"objectSelector,omitempty"`
+	// ClusterScoped means that the cluster has all of the resources and none is namespaced, so that deleting a
+	// Namespace deletes none of their objects.
+	ClusterScoped bool `json:"clusterScoped,omitempty"`
 }
 
 // HTTPMatch selects outbound calls. ParseURLPattern reads its URL.
@@ -216,7 +219,7 @@ type SourceAck struct {
 	Uncovered string `json:"uncovered,omitempty"`
 	// Rules has an entry, by name, for each rule or fault that has matched a request.
 	Rules map[string]RuleAck `json:"rules,omitempty"`
-	// Spent are the latest requests that spent a Trip budget of the pod's own.
+	// Spent are the latest requests of this pod that spent a Trip budget.
 	Spent []Spend `json:"spent,omitempty"`
 }
 

@@ -1,14 +1,14 @@
 package rules
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 	"time"
 )
 
 const (
-	// SpentAnnotation is on a breaker's Lease, and lists the latest requests that spent a shared Trip budget. It is apart
-	// from BudgetsAnnotation, which a proxy of release 50b6d0e rewrites with only the fields that it knows.
+	// SpentAnnotation is on a breaker's Lease, and lists the latest requests that spent a shared Trip budget.
 	SpentAnnotation = "ctrlmesh.dev/spent"
 	// MaxSpent is the length of such a list.
 	MaxSpent = 50
@@ -23,16 +23,24 @@ type Spend struct {
 	Resource  string    `json:"resource"`
 	Namespace string    `json:"namespace,omitempty"`
 	Name      string    `json:"name,omitempty"`
+	// Result is the answer's status in words. Only the pod's own report has it, since the Lease is written before the request is sent.
+	Result string `json:"result,omitempty"`
 }
 
-// LatestSpent returns the last MaxSpent distinct requests of some lists, oldest first.
+// Refunded is the Result of a request that the fence refused after it had spent, as can happen in a handover.
+const Refunded = "Refused by the fence, and refunded"
+
+// LatestSpent returns the last MaxSpent distinct requests of some lists, oldest first, each with its result if any list has it.
 func LatestSpent(lists ...[]Spend) []Spend {
 	var all []Spend
-	seen := map[Spend]bool{}
+	index := map[Spend]int{}
 	for _, spend := range slices.Concat(lists...) {
-		if spend.Time = spend.Time.Truncate(time.Microsecond).UTC(); !seen[spend] {
-			all, seen[spend] = append(all, spend), true
+		result := spend.Result
+		spend.Time, spend.Result = spend.Time.Truncate(time.Microsecond).UTC(), ""
+		if _, seen := index[spend]; !seen {
+			index[spend], all = len(all), append(all, spend)
 		}
+		all[index[spend]].Result = cmp.Or(result, all[index[spend]].Result)
 	}
 	slices.SortStableFunc(all, func(a, b Spend) int { return a.Time.Compare(b.Time) })
 	return all[max(0, len(all)-MaxSpent):]

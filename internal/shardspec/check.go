@@ -16,6 +16,10 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
+// CoordinatedElection says why an operator that creates LeaseCandidates cannot be sharded, and what to do.
+const CoordinatedElection = "it uses coordinated leader election (LeaseCandidate), in which the control plane picks one leader for " +
+	"the operator's own Lease and none for a shard. Switch it to ordinary leader election"
+
 // LockProblem says why a config may not name a lock, or returns "".
 func LockProblem(lock election.Lock) string {
 	switch problems := validation.IsDNS1123Subdomain(lock.Name); {

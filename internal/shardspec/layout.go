@@ -29,6 +29,10 @@ func LockOf(config *v1alpha1.ShardingConfig) election.Lock {
 // Its resources have no slot labels.
 func Layout(config *v1alpha1.ShardingConfig, resolved Resolved, previous *ownership.Layout) *ownership.Layout {
 	layout := &ownership.Layout{Lock: LockOf(config), Resources: Resources(&config.Spec)}
+	for i := range layout.Resources {
+		served, exists := resolved.Catalog[layout.Resources[i].GroupResource()]
+		layout.Resources[i].ClusterScoped = exists && !served.Namespaced
+	}
 	for _, limit := range config.Spec.Limits {
 		layout.Shards = append(layout.Shards, ownership.Shard{Name: limit.Name,
 			Namespaces: patterns(limit.Namespaces, resolved.Namespaces[limit.Name]...), Keys: patterns(limit.Keys), PodSelector: SelectorText(limit.PodSelector),

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
@@ -19,6 +20,8 @@ type Resolved struct {
 	RootShards int
 	// Namespaces has, by shard, those that its namespaceSelector matches.
 	Namespaces map[string][]string
+	// Catalog has the cluster's resources.
+	Catalog apiresources.Catalog
 }
 
 // NamespaceSelectors returns, by shard, those that the spec has.

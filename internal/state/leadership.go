@@ -62,7 +62,6 @@ func (e Election) Won(holder string, duration time.Duration) {
 	e.update(func(l *leadership, now time.Time) {
 		if !l.holds(now) {
 			l.since = now
-			e.state.findings.forgetStandbyRefusals()
 		}
 		until := e.sent.Add(duration)
 		if until.Before(l.until) {

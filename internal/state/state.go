@@ -46,7 +46,8 @@ type State struct {
 	leadership leadership
 	writes     writes
 	reads      reads
-	findings   findings
+	// changedAt is when a running operator's view last changed.
+	changedAt time.Time
 }
 
 // previousRun is what an earlier proxy of this pod acknowledged last.
@@ -85,6 +86,13 @@ func (s *State) Shard() string {
 		return access.View.Shard
 	}
 	return ""
+}
+
+// ViewChangedAt is when the operator's view last changed under it, or zero if it never has.
+func (s *State) ViewChangedAt() time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.changedAt
 }
 
 // Resume takes note of the acknowledgement that the pod's Lease held when this proxy started.
@@ -136,8 +144,8 @@ func (s *State) install(next Snapshot) {
 		s.leadership = leadership{}
 	}
 	viewChanged := lockChanged || !old.Access.View.Equal(next.Access.View)
-	if viewChanged {
-		s.findings.refusals = nil
+	if viewChanged && (old.Access != nil || s.previous.Config != "") {
+		s.changedAt = s.now()
 	}
 	// A label selector is withdrawn when it may have hidden objects, which only a new list brings back.
 	if viewChanged || withdrawsLabel(old.Access.View.Layout, next.Access.View.Layout) {
@@ -163,8 +171,8 @@ func (s *State) Close() {
 	s.closed = true
 }
 
-// Report is the state's part of an acknowledgement.
-type Report struct {
+// Standing is what the proxy has to acknowledge.
+type Standing struct {
 	Ack ledger.Ack
 	// Servable says that the operator may be served once Ack is stored.
 	Servable bool
@@ -172,40 +180,39 @@ type Report struct {
 	Recheck time.Time
 }
 
-// Report describes the state as it is now.
-func (s *State) Report() Report {
+// Standing describes the state as it is now.
+func (s *State) Standing() Standing {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := s.now()
-	report := Report{Servable: s.servable, Ack: ledger.Ack{
+	standing := Standing{Servable: s.servable, Ack: ledger.Ack{
 		Epoch: s.epoch, Config: s.config, Unsharded: s.servable && s.snapshot.Access == nil, Viewed: s.reads.viewedNames(),
 		Protocol: ledger.CurrentProtocol,
 	}}
-	s.findings.report(&report.Ack, now)
 	if !s.applied {
-		report.Ack.Epoch, report.Ack.Config, report.Ack.Unsharded = s.previous.Epoch, s.previous.Config, s.previous.Unsharded
+		standing.Ack.Epoch, standing.Ack.Config, standing.Ack.Unsharded = s.previous.Epoch, s.previous.Config, s.previous.Unsharded
 	}
 	recheck := func(at time.Time) {
-		if at.After(now) && (report.Recheck.IsZero() || at.Before(report.Recheck)) {
-			report.Recheck = at
+		if at.After(now) && (standing.Recheck.IsZero() || at.Before(standing.Recheck)) {
+			standing.Recheck = at
 		}
 	}
 	if s.leadership.holds(now) {
-		report.Ack.LeadingSince = s.leadership.since.UTC()
+		standing.Ack.LeadingSince = s.leadership.since.UTC()
 		recheck(s.leadership.until)
 	}
-	if now.Before(s.previous.endedBy) && s.forbidsPrevious(report.Ack.Epoch) {
-		report.Ack.Draining = true
+	if now.Before(s.previous.endedBy) && s.forbidsPrevious(standing.Ack.Epoch) {
+		standing.Ack.Draining = true
 		recheck(s.previous.endedBy)
 	}
 	s.writes.each(now, func(target Target, endedBy time.Time) {
 		if s.forbids(target) {
-			report.Ack.Draining = true
+			standing.Ack.Draining = true
 			recheck(endedBy)
 		}
 	})
-	s.writes.awaited = report.Ack.Draining
-	return report
+	s.writes.awaited = standing.Ack.Draining
+	return standing
 }
 
 // forbidsPrevious is forbids for the earlier proxy's writes, of which only this is known: its entry allowed them.

@@ -87,7 +87,7 @@ func TestDrainingIsExact(t *testing.T) {
 			for _, w := range writes {
 				want = want || (w.endedBy.IsZero() || f.time.Before(w.endedBy)) && !access.MayWrite(secrets, secretIn(w.namespace).Object)
 			}
-			require.Equal(t, want, f.Report().Ack.Draining, "seed %d", seed)
+			require.Equal(t, want, f.Standing().Ack.Draining, "seed %d", seed)
 		}
 	}
 }
@@ -95,16 +95,16 @@ func TestDrainingIsExact(t *testing.T) {
 func TestRestartAfterACrash(t *testing.T) {
 	f := newFixture()
 	f.Resume(ledger.Ack{Epoch: 1, Config: "op"})
-	assert.Equal(t, ledger.Ack{Epoch: 1, Config: "op", Protocol: ledger.CurrentProtocol}, f.Report().Ack, "the manager must not forget who may be writing")
+	assert.Equal(t, ledger.Ack{Epoch: 1, Config: "op", Protocol: ledger.CurrentProtocol}, f.Standing().Ack, "the manager must not forget who may be writing")
 	f.assign(election.None, true, "a")
-	assert.False(t, f.Report().Ack.Draining, "the entry is the one under which the last proxy wrote")
+	assert.False(t, f.Standing().Ack.Draining, "the entry is the one under which the last proxy wrote")
 
 	f.assign(election.None, false, "a")
-	report := f.Report()
+	report := f.Standing()
 	assert.True(t, report.Ack.Draining)
 	assert.Equal(t, f.time.Add(ledger.WriteTimeout), report.Recheck)
 	f.time = report.Recheck
-	assert.False(t, f.Report().Ack.Draining)
+	assert.False(t, f.Standing().Ack.Draining)
 }
 
 func TestUnshardedPodIsNotQuietSoonAfterACrash(t *testing.T) {
@@ -112,16 +112,16 @@ func TestUnshardedPodIsNotQuietSoonAfterACrash(t *testing.T) {
 		f := newFixture()
 		f.Resume(ledger.Ack{Epoch: 1, Unsharded: !waiting})
 		f.Apply(&ledger.Ledger{Pods: map[string]*ledger.Pod{"uid": {Epoch: 1, Wait: waiting}}}, "uid")
-		assert.False(t, f.Report().Ack.Draining)
+		assert.False(t, f.Standing().Ack.Draining)
 		f.Close()
-		assert.Equal(t, !waiting, f.Report().Ack.Draining)
+		assert.Equal(t, !waiting, f.Standing().Ack.Draining)
 	}
 }
 
 func TestRevocationWithoutAViewServesNothing(t *testing.T) {
 	f := newFixture()
 	f.Apply(&ledger.Ledger{Pods: map[string]*ledger.Pod{"uid": {Epoch: 4, Config: "op"}}}, "uid")
-	report := f.Report()
+	report := f.Standing()
 	assert.False(t, report.Servable)
 	assert.EqualValues(t, 4, report.Ack.Epoch)
 }
@@ -167,24 +167,4 @@ func TestAChangedViewExpiresReads(t *testing.T) {
 	assert.Equal(t, 1, expired, "pods are not sharded")
 	assert.Positive(t, begin(secrets).ViewChange)
 	assert.Zero(t, begin(pods).ViewChange)
-}
-
-func TestOnlyPersistentRefusalsAreReported(t *testing.T) {
-	f := newFixture()
-	f.assign(election.None, true, "a")
-	refuse := func(times int, pause time.Duration) []ledger.Refusal {
-		for range times {
-			f.NoteRefusal(ledger.Refusal{Resource: "secrets", Cause: ledger.RefusedNotOwner, Example: "why"})
-			f.time = f.time.Add(pause)
-		}
-		return f.Report().Ack.Refusals
-	}
-	assert.Empty(t, refuse(20, 100*time.Millisecond), "a burst, as after a handover")
-	assert.Equal(t, []ledger.Refusal{{Resource: "secrets", Cause: ledger.RefusedNotOwner, Count: 25, Example: "why"}}, refuse(5, 3*time.Second))
-	assert.Len(t, refuse(1, 1000*time.Second), 1, "the operator is only backing off")
-	assert.Empty(t, refuse(1, time.Hour))
-
-	require.Len(t, refuse(6, 3*time.Second), 1)
-	f.assign(election.None, true, "b")
-	assert.Empty(t, f.Report().Ack.Refusals, "the config has been changed")
 }

@@ -91,6 +91,13 @@ func (s *State) judge(t Target) Verdict {
 	return Ungranted
 }
 
+// Judge says what BeginWrite would say now.
+func (s *State) Judge(target Target) Verdict {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.judge(target)
+}
+
 // BeginWrite judges a write and, if it is Allowed, counts it as under way until End is called.
 func (s *State) BeginWrite(target Target) (*Write, Verdict) {
 	s.mu.Lock()

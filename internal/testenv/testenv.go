@@ -52,6 +52,9 @@ func WithFlag(name, value string) Option {
 	return func(e *Env) { e.server.ControlPlane.GetAPIServer().Configure().Set(name, value) }
 }
 
+// WithExternalNames lets the apiserver call a webhook by a Service of type ExternalName, which the test points at loopback.
+func WithExternalNames() Option { return WithFlag("enable-aggregator-routing", "false") }
+
 // WithLeaseEtcd stores Leases in a second etcd, as large clusters do.
 func WithLeaseEtcd() Option {
 	return func(e *Env) { e.leaseEtcd = &envtest.Etcd{StartTimeout: time.Minute, StopTimeout: time.Minute} }
@@ -60,6 +63,8 @@ func WithLeaseEtcd() Option {
 // New starts nothing.
 func New(options ...Option) *Env {
 	e := &Env{}
+	// A webhook's Service has no endpoints here, so a call fails at once. Otherwise it would go to the cluster IP, off loopback.
+	WithFlag("enable-aggregator-routing", "true")(e)
 	for _, option := range options {
 		option(e)
 	}

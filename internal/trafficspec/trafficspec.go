@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
@@ -203,4 +204,27 @@ func texts[T ~string](values []T) []string {
 		out = append(out, string(value))
 	}
 	return out
+}
+
+// MarkClusterScoped sets ResourceMatch.ClusterScoped.
+func MarkClusterScoped(breakers []rules.Breaker, catalog apiresources.Catalog) {
+	mayBeNamespaced := func(groups []string, resource string) bool {
+		served := false
+		for name, r := range catalog {
+			if name.Resource == resource && (len(groups) == 0 || slices.Contains(groups, "*") || slices.Contains(groups, name.Group)) {
+				if served = true; r.Namespaced {
+					return true
+				}
+			}
+		}
+		return !served
+	}
+	for _, breaker := range breakers {
+		for _, rule := range breaker.Rules {
+			for i, entry := range rule.Match.Resources {
+				rule.Match.Resources[i].ClusterScoped = len(entry.Resources) > 0 &&
+					!slices.ContainsFunc(entry.Resources, func(resource string) bool { return mayBeNamespaced(entry.Groups, resource) })
+			}
+		}
+	}
 }

@@ -96,7 +96,8 @@ spec:
                       x-kubernetes-list-type: set
                     stripManagedFields:
                       description: StripManagedFields takes metadata.managedFields
-                        out of each object.
+                        out of each object that nobody has written by server-side
+                        apply.
                       type: boolean
                   required:
                   - apiGroups

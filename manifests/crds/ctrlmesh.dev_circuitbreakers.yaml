@@ -490,6 +490,10 @@ spec:
                       description: Resource is written as deployments.apps. For an
                         outbound call it is the host.
                       type: string
+                    result:
+                      description: Result is OK, or the answer's HTTP status in words.
+                        It is empty until the pod has reported it.
+                      type: string
                     rule:
                       type: string
                     time:

@@ -296,9 +296,9 @@ spec:
                           minLength: 1
                           type: string
                         missing:
-                          default: Name
                           description: Missing says what becomes of an object without
-                            the key.
+                            the key. A new key must have it, since neither value suits
+                            every operator.
                           enum:
                           - Name
                           - Shared
@@ -433,8 +433,8 @@ spec:
                         type: object
                       maxFailedPercent:
                         description: |-
-                          MaxFailedPercent is the share of a new pod's writes that may fail, once 5 have. Conflicts, NotFound and
-                          AlreadyExists are not failures.
+                          MaxFailedPercent is the share of a new pod's writes that may fail, once 5 have. What the old leader failed at too
+                          does not count. Conflicts and NotFound count once a resource has had nothing else for 10 seconds.
                         format: int32
                         maximum: 100
                         minimum: 0
@@ -847,6 +847,14 @@ spec:
                     type: string
                   revision:
                     description: Revision is the hash of the newest pod template.
+                    type: string
+                  startedAt:
+                    description: StartedAt is when the manager first saw it.
+                    format: date-time
+                    type: string
+                  waitingFor:
+                    description: WaitingFor is the sample that the shard in turn lacks
+                      although its soak is over. A promotion goes on without it.
                     type: string
                 required:
                 - phase

@@ -8,7 +8,7 @@ spec:
   leaderElection: {type: Lease, name: cert-manager-controller, namespace: kube-system}
   resources:
   - {apiGroups: [cert-manager.io], resources: [certificates], shardBy: Name}
-  - {apiGroups: [cert-manager.io], resources: [certificaterequests], shardBy: Key, key: {owner: Certificate}}
+  - {apiGroups: [cert-manager.io], resources: [certificaterequests], shardBy: Key, key: {owner: Certificate, missing: Name}}
   # Issuers' Secrets and the temporary ones with a next private key have no such annotation.
   - {apiGroups: [""], resources: [secrets], shardBy: Key, key: {annotation: cert-manager.io/certificate-name, missing: Shared}, sharedNamespaces: [cert-manager]}
   - {apiGroups: [cert-manager.io], resources: [issuers, clusterissuers], read: All, write: Primary}

@@ -9,6 +9,6 @@ spec:
   resources:
   - {apiGroups: [batch], resources: [jobs], shardBy: Name}
   # The label outlasts the owner reference, so the shard that made a pod also removes its finalizer.
-  - {apiGroups: [""], resources: [pods], shardBy: Key, key: {label: batch.kubernetes.io/job-name}}
+  - {apiGroups: [""], resources: [pods], shardBy: Key, key: {label: batch.kubernetes.io/job-name, missing: Name}}
   root:
     shards: 3

@@ -98,7 +98,8 @@ spec:
                       x-kubernetes-list-type: set
                     stripManagedFields:
                       description: StripManagedFields takes metadata.managedFields
-                        out of each object.
+                        out of each object that nobody has written by server-side
+                        apply.
                       type: boolean
                   required:
                   - apiGroups
@@ -733,6 +734,10 @@ spec:
                     resource:
                       description: Resource is written as deployments.apps. For an
                         outbound call it is the host.
+                      type: string
+                    result:
+                      description: Result is OK, or the answer's HTTP status in words.
+                        It is empty until the pod has reported it.
                       type: string
                     rule:
                       type: string
@@ -1538,9 +1543,9 @@ spec:
                           minLength: 1
                           type: string
                         missing:
-                          default: Name
                           description: Missing says what becomes of an object without
-                            the key.
+                            the key. A new key must have it, since neither value suits
+                            every operator.
                           enum:
                           - Name
                           - Shared
@@ -1675,8 +1680,8 @@ spec:
                         type: object
                       maxFailedPercent:
                         description: |-
-                          MaxFailedPercent is the share of a new pod's writes that may fail, once 5 have. Conflicts, NotFound and
-                          AlreadyExists are not failures.
+                          MaxFailedPercent is the share of a new pod's writes that may fail, once 5 have. What the old leader failed at too
+                          does not count. Conflicts and NotFound count once a resource has had nothing else for 10 seconds.
                         format: int32
                         maximum: 100
                         minimum: 0
@@ -2089,6 +2094,14 @@ spec:
                     type: string
                   revision:
                     description: Revision is the hash of the newest pod template.
+                    type: string
+                  startedAt:
+                    description: StartedAt is when the manager first saw it.
+                    format: date-time
+                    type: string
+                  waitingFor:
+                    description: WaitingFor is the sample that the shard in turn lacks
+                      although its soak is over. A promotion goes on without it.
                     type: string
                 required:
                 - phase

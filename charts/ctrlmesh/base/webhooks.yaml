@@ -30,6 +30,15 @@ webhooks:
           k.matches('(?i)^(ctrl|controller)-?mesh([.][a-z]+)?/') && !k.endsWith('-slot') &&
           !(k == 'ctrlmesh.dev/inject' && keys[k] == 'false')))) ||
       (has(object.spec.initContainers) && object.spec.initContainers.exists(c, c.name == 'ctrlmesh-proxy'))
+# The manager moves here the pods whose own webhooks it needs in order to start, by filling in the rules and conditions.
+- name: needed-by-the-manager.ctrlmesh.dev
+  admissionReviewVersions: [v1]
+  clientConfig:
+    service: {name: ctrlmesh-webhook, namespace: ctrlmesh-system, path: /inject-if-led}
+  failurePolicy: Ignore
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+  reinvocationPolicy: IfNeeded
 # Pods in the mesh's own namespace never wait for the webhook. This only tells them that they cannot be meshed.
 - name: own-namespace.ctrlmesh.dev
   admissionReviewVersions: [v1]
@@ -129,6 +138,29 @@ webhooks:
   # Finalizers and annotations can change while the webhook is down.
   - name: spec-changed
     expression: oldObject == null || object.spec != oldObject.spec
+# Keeps a new revision from the shards that a rollout holds. Scaling, meshing and unmeshing do not come here.
+- name: pacing.ctrlmesh.dev
+  admissionReviewVersions: [v1]
+  clientConfig:
+    service: {name: ctrlmesh-webhook, namespace: ctrlmesh-system, path: /validate-pacing}
+  failurePolicy: Fail
+  sideEffects: None
+  timeoutSeconds: 10
+  rules:
+  - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets], operations: [UPDATE]}
+  namespaceSelector:
+    matchExpressions:
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: [ctrlmesh-system]}
+  matchConditions:
+  - name: stays-meshed
+    expression: |-
+      [object, oldObject].all(o, [o.spec.template.metadata].exists(m,
+        [has(m.labels) ? m.labels : {}, has(m.annotations) ? m.annotations : {}].exists(keys,
+          'ctrlmesh.dev/inject' in keys && keys['ctrlmesh.dev/inject'].matches('(?i)^ *(true|enabled?|yes|on|1) *$'))))
+  - name: template-or-strategy-changed
+    expression: |-
+      object.spec.template != oldObject.spec.template || (has(object.spec.strategy) ?
+        object.spec.strategy != oldObject.spec.strategy : object.spec.updateStrategy != oldObject.spec.updateStrategy)
 # Only warns, so that a mistake shows where it is typed.
 - name: workloads.ctrlmesh.dev
   admissionReviewVersions: [v1]

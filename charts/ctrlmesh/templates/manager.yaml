@@ -36,6 +36,9 @@ spec:
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
+      {{- with .Values.volumes }}
+      volumes: {{ toJson . }}
+      {{- end }}
       topologySpreadConstraints:
       - maxSkew: 1
         topologyKey: kubernetes.io/hostname
@@ -56,6 +59,15 @@ spec:
         {{- end }}
         {{- with .Values.prometheusURL }}
         - {{ printf "--prometheus-url=%s" . | quote }}
+        {{- end }}
+        {{- with .Values.prometheusTokenFile }}
+        - {{ printf "--prometheus-token-file=%s" . | quote }}
+        {{- end }}
+        {{- with .Values.prometheusCAFile }}
+        - {{ printf "--prometheus-ca-file=%s" . | quote }}
+        {{- end }}
+        {{- with .Values.volumeMounts }}
+        volumeMounts: {{ toJson . }}
         {{- end }}
         env:
         - name: POD_NAMESPACE

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -95,13 +94,7 @@ func expectsWriters(layout *ownership.Layout, object preview.Object) bool {
 	return owner.HasManyWriters() || owner.Reason == ownership.WrittenByPrimary
 }
 
-// volatile matches what differs from one run to the next: a time, as text or as a Unix time, and a UUID.
-var volatile = regexp.MustCompile(`\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.\d]*|\b1\d{9}(\d{3}){0,3}\b|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
-
-// mask makes two copies' values equal if they differ only by when and where they were made.
-func (c *Copy) mask(text string) string {
-	return volatile.ReplaceAllString(strings.ReplaceAll(text, c.Pod, "POD"), "VOLATILE")
-}
+func (c *Copy) mask(text string) string { return preview.Mask(text, c.Pod) }
 
 func (c *Copy) stable(object preview.Object) preview.Object {
 	object.Name = c.mask(object.Name)
@@ -112,7 +105,7 @@ func (c *Copy) stable(object preview.Object) preview.Object {
 func (c *Copy) unusualFields(fields []preview.Field, control *Copy, usual []preview.Field) []preview.Field {
 	return slices.DeleteFunc(slices.Clone(fields), func(f preview.Field) bool {
 		return slices.ContainsFunc(usual, func(u preview.Field) bool {
-			return control.mask(u.Path) == c.mask(f.Path) && (strings.HasPrefix(f.Path, "status.") || control.mask(u.New) == c.mask(f.New))
+			return control.mask(u.Path) == c.mask(f.Path) && (strings.HasPrefix(f.Path, "status.") || u.Digest == f.Digest)
 		})
 	})
 }

@@ -2,28 +2,27 @@ package previewer
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"ctrlmesh.dev/ctrlmesh/cli/internal/tunnel"
 	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/preview"
+	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
 )
 
 // hopeless are the reasons for which a container waits without getting anywhere.
 var hopeless = []string{"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError", "CreateContainerError"}
 
 // follow waits until every copy has gone quiet or had its time, and then reads the reports.
-func (p *Previewer) follow(ctx context.Context, key string, copies []*Copy) error {
+func (p *Previewer) follow(ctx context.Context, copies []*Copy) error {
 	begun, told := time.Now(), time.Now()
 	for done := false; !done; {
 		select {
@@ -34,7 +33,7 @@ func (p *Previewer) follow(ctx context.Context, key string, copies []*Copy) erro
 		done = true
 		running, writes := 0, 0
 		for _, c := range copies {
-			if err := p.look(ctx, c, key, begun, true); err != nil {
+			if err := p.look(ctx, c, begun, true); err != nil {
 				return fmt.Errorf("%s %w", c, err)
 			}
 			if !c.started.IsZero() {
@@ -50,7 +49,7 @@ func (p *Previewer) follow(ctx context.Context, key string, copies []*Copy) erro
 		}
 	}
 	for _, c := range copies {
-		if err := p.look(ctx, c, key, begun, false); err != nil {
+		if err := p.look(ctx, c, begun, false); err != nil {
 			return fmt.Errorf("%s %w", c, err)
 		}
 		if reason := c.idleReason(); reason != "" {
@@ -64,6 +63,8 @@ func (p *Previewer) follow(ctx context.Context, key string, copies []*Copy) erro
 func (c *Copy) idleReason() string {
 	var reason string
 	switch {
+	case slices.ContainsFunc(c.Reads, func(read preview.Read) bool { return read.Resource == "leasecandidates.coordination.k8s.io" }) && len(c.Held) == 0:
+		return shardspec.CoordinatedElection + " to preview or shard it"
 	case len(c.Wanted) > 0 && len(c.Held) == 0:
 		reason = fmt.Sprintf("it looked at %s, and did not take it", c.Wanted[0])
 	case c.layout != nil && c.layout.Lock.Kind != election.None && len(c.Held) == 0:
@@ -83,7 +84,7 @@ func (c *Copy) idleReason() string {
 }
 
 // look reads a copy's report, once its operator runs. Its errors go on from the copy's name.
-func (p *Previewer) look(ctx context.Context, c *Copy, key string, begun time.Time, brief bool) error {
+func (p *Previewer) look(ctx context.Context, c *Copy, begun time.Time, brief bool) error {
 	pods := p.Clientset.CoreV1().Pods(c.operator.Namespace)
 	pod, err := pods.Get(ctx, c.Pod, metav1.GetOptions{})
 	if err != nil {
@@ -101,22 +102,26 @@ func (p *Previewer) look(ctx context.Context, c *Copy, key string, begun time.Ti
 	if c.started.IsZero() {
 		c.started = time.Now()
 	}
-	parameters := map[string]string{preview.KeyParameter: key}
+	if c.tunnel == nil {
+		if c.tunnel, err = tunnel.Open(p.Config, p.Clientset, pod); err != nil {
+			return fmt.Errorf("cannot be read: %w", err)
+		}
+	}
+	path := preview.Path
 	if brief {
-		parameters[preview.BriefParameter] = "true"
+		path += "?" + preview.BriefParameter + "=true"
 	}
-	text, err := pods.ProxyGet("http", c.Pod, strconv.Itoa(int(sidecarOf(pod).Ports[0].ContainerPort)), preview.Path, parameters).DoRaw(ctx)
+	report, err := tunnel.Get[preview.Report](ctx, c.tunnel, path)
 	switch {
-	case apierrors.IsForbidden(err):
-		return fmt.Errorf("cannot be read: you need get on pods/proxy in the namespace %s", pod.Namespace)
-	case err != nil && brief:
-		c.Quiet = 0 // The pod's status will say what has happened, or the last look will.
-		return nil
-	case err != nil:
-		return fmt.Errorf("cannot be read; the apiserver needs a route to the pod, and no NetworkPolicy in the way: %w", err)
+	case err == nil:
+		c.Report = report
+	case brief: // The pod's status will say what has happened, or the last look will.
+		c.tunnel.Close()
+		c.Quiet, c.tunnel = 0, nil
+	default:
+		return fmt.Errorf("cannot be read: %w", err)
 	}
-	c.Report = preview.Report{}
-	return json.Unmarshal(text, &c.Report)
+	return nil
 }
 
 // whyStopped names the container that keeps a copy from going on, and says what is wrong with it.

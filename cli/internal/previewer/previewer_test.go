@@ -19,7 +19,7 @@ import (
 func changed(name string, pathsAndValues ...string) preview.Finding {
 	f := preview.Finding{Action: preview.Change, Object: preview.Object{Resource: "deployments.apps", Namespace: "a", Name: name}}
 	for i := 0; i < len(pathsAndValues); i += 2 {
-		f.Fields = append(f.Fields, preview.Field{Path: pathsAndValues[i], New: pathsAndValues[i+1]})
+		f.Fields = append(f.Fields, preview.Field{Path: pathsAndValues[i], New: pathsAndValues[i+1], Digest: preview.Mask(pathsAndValues[i+1], "control")})
 	}
 	return f
 }
@@ -30,7 +30,7 @@ func copyThatDid(pod, shard string, findings ...preview.Finding) *Copy {
 
 func TestWhatTheControlDoesAnywayIsLeftOut(t *testing.T) {
 	control := copyThatDid("control", "", changed("x", "status.nonce", "1", "spec.by", "control", "spec.at", "2026-01-01T00:00:01Z", "spec.replicas", "2"))
-	candidate := copyThatDid("changed", "", changed("x", "status.nonce", "2", "spec.by", "changed", "spec.at", "2026-01-01T00:00:09Z", "spec.replicas", "0"), changed("y", "status.nonce", "3"))
+	candidate := copyThatDid("changed", "", changed("x", "status.nonce", "2", "spec.by", "control", "spec.at", "2026-01-01T00:00:09Z", "spec.replicas", "0"), changed("y", "status.nonce", "3"))
 	require.Equal(t, []Finding{{Finding: changed("x", "spec.replicas", "0")}, {Finding: changed("y", "status.nonce", "3")}}, Compare(control, []*Copy{candidate}, nil).Findings)
 }
 

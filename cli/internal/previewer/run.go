@@ -15,11 +15,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"ctrlmesh.dev/ctrlmesh/cli/internal/tunnel"
 	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
+	"ctrlmesh.dev/ctrlmesh/internal/meshpod"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
-	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/preview"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
@@ -44,6 +46,7 @@ type Operator struct {
 // Previewer runs copies in one cluster.
 type Previewer struct {
 	Client    client.Client
+	Config    *rest.Config
 	Clientset kubernetes.Interface
 	Catalog   apiresources.Catalog
 	// For is how long the copies run at most. They end sooner once none has done anything new for Quiet, unless that is 0.
@@ -66,6 +69,7 @@ type Copy struct {
 	operator Operator
 	layout   *ownership.Layout
 	started  time.Time
+	tunnel   *tunnel.Tunnel
 }
 
 // Control returns a copy of an operator as it is.
@@ -111,6 +115,9 @@ func (p *Previewer) Run(ctx context.Context, copies ...*Copy) (err error) {
 	p.removeLeftovers(ctx, copies[0].operator.Namespace)
 	defer func() {
 		for _, c := range copies {
+			if c.tunnel != nil {
+				c.tunnel.Close()
+			}
 			if c.Pod != "" {
 				err = errors.Join(err, client.IgnoreNotFound(pods.Delete(context.WithoutCancel(ctx), c.Pod, metav1.DeleteOptions{})))
 			}
@@ -128,7 +135,7 @@ func (p *Previewer) Run(ctx context.Context, copies ...*Copy) (err error) {
 		c.Pod = pod.Name
 	}
 	p.Progress("Started %d copies, which can change nothing", len(copies))
-	return p.follow(ctx, key, copies)
+	return p.follow(ctx, copies)
 }
 
 // dryRunGroups returns the API groups that no aggregated apiserver has a part in.
@@ -165,15 +172,8 @@ func (p *Previewer) create(ctx context.Context, pod *corev1.Pod) error {
 	case err != nil:
 		return err
 	}
-	if sidecar := sidecarOf(admitted); sidecar == nil || !slices.ContainsFunc(sidecar.Env, func(v corev1.EnvVar) bool { return v.Name == preview.Env }) {
+	if sidecar := meshpod.Sidecar(admitted); sidecar == nil || !slices.ContainsFunc(sidecar.Env, func(v corev1.EnvVar) bool { return v.Name == preview.Env }) {
 		return errors.New(noPreview)
 	}
 	return p.Client.Create(ctx, pod)
-}
-
-func sidecarOf(pod *corev1.Pod) *corev1.Container {
-	if i := slices.IndexFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == podspec.ProxyContainer }); i >= 0 {
-		return &pod.Spec.InitContainers[i]
-	}
-	return nil
 }

@@ -27,7 +27,13 @@ type Request struct {
 	// Kind and Name are the workload's, and Selector picks its pods.
 	Kind, Name string
 	Selector   metav1.LabelSelector
-	Shards     int32
+	// Replicas are today's. Rolls says that the workload replaces its pods when its template changes.
+	Replicas int32
+	Rolls    bool
+	// Owner names a controller that would undo edits of the workload, and OwnerAdvice says where they go instead.
+	Owner, OwnerAdvice string
+
+	Shards int32
 	// SplitNamespaces asks for a config by name and key.
 	SplitNamespaces bool
 }

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
 // link is a way in which one resource's objects name those of another.
@@ -87,9 +88,9 @@ func (d *Draft) splitByKeys() error {
 			})
 			e.ShardBy, e.Key, e.SharedNamespaces = v1alpha1.ShardByKey, &best.key, nil
 			e.why = fmt.Sprintf("%d of %d name their %s in this way.", links[best], len(e.objects), root.kind)
-			if links[best] < len(e.objects) || e.holdsData() {
-				e.Key.Missing, e.why = v1alpha1.MissingShared, e.why+" Every shard sees those that do not."
-			}
+			var evidence string
+			e.Key.Missing, evidence = chooseMissing(e, root)
+			e.why += " " + evidence
 		case !e.namespaced:
 		case e.writable && len(e.objects) > 0 && e.name.Group != "" && !d.isOwned(e):
 			e.Read, e.Write, e.why = v1alpha1.ReadAll, v1alpha1.WritePrimary, "They belong to no "+root.kind+", and any may refer to them. Shard 0 writes them."
@@ -105,6 +106,25 @@ func (d *Draft) splitByKeys() error {
 	return nil
 }
 
+// chooseMissing looks for objects without a key that the operator works on for their own sake: it keeps their status, as
+// it does the parents'. Every shard would do that if they were shared.
+func chooseMissing(e, parents *entry) (choice v1alpha1.MissingKey, evidence string) {
+	operator := map[string]bool{}
+	for _, parent := range parents.objects {
+		for _, writer := range parent.ManagedFields {
+			operator[writer.Manager] = true
+		}
+	}
+	keyed := ownership.Resource{Key: ownership.KeySource{Owner: e.Key.Owner, Label: e.Key.Label, Annotation: e.Key.Annotation}}
+	for _, object := range e.objects {
+		if keyed.ObjectOf(&object).Key.Value == "" && slices.ContainsFunc(object.ManagedFields, func(w metav1.ManagedFieldsEntry) bool { return operator[w.Manager] }) {
+			return v1alpha1.MissingByName, fmt.Sprintf("The operator also keeps the status of some that do not, such as %s/%s, so one shard has each of those.",
+				object.Namespace, object.Name)
+		}
+	}
+	return v1alpha1.MissingShared, "It keeps the status of none that does not, so every shard sees those, and a parent can adopt a child that has lost its key."
+}
+
 // compareBool orders false before true.
 func compareBool(a, b bool) int {
 	if a == b {
@@ -115,11 +135,18 @@ func compareBool(a, b bool) int {
 	return -1
 }
 
-// keep returns what finding keys needs of an object. Long annotations cannot be names.
+// keep returns what finding keys needs of an object. Long annotations cannot be names, and of the managed fields only those
+// who have written the status matter.
 func keep(object metav1.Object) metav1.ObjectMeta {
-	annotations := object.GetAnnotations()
-	maps.DeleteFunc(annotations, func(_, value string) bool { return len(value) > 253 })
-	return metav1.ObjectMeta{
-		Namespace: object.GetNamespace(), Name: object.GetName(), Labels: object.GetLabels(), Annotations: annotations, OwnerReferences: object.GetOwnerReferences(),
+	kept := metav1.ObjectMeta{
+		Namespace: object.GetNamespace(), Name: object.GetName(), Labels: object.GetLabels(), Annotations: object.GetAnnotations(),
+		OwnerReferences: object.GetOwnerReferences(),
 	}
+	maps.DeleteFunc(kept.Annotations, func(_, value string) bool { return len(value) > 253 })
+	for _, writer := range object.GetManagedFields() {
+		if writer.Subresource == "status" {
+			kept.ManagedFields = append(kept.ManagedFields, metav1.ManagedFieldsEntry{Manager: writer.Manager})
+		}
+	}
+	return kept
 }

@@ -44,7 +44,7 @@ func Suggest(ctx context.Context, p *previewer.Previewer, request Request) (*Dra
 	for round := 1; ; round++ {
 		p.Progress("Previewing draft %d", round)
 		// A control of its own, since the cluster has moved on since the last.
-		layout, control := shardspec.Layout(d.Config(), shardspec.Resolved{}, nil), previewer.Control(request.Operator)
+		layout, control := shardspec.Layout(d.Config(), shardspec.Resolved{Catalog: p.Catalog}, nil), previewer.Control(request.Operator)
 		copies := previewer.Candidates(d.Operator, layout)
 		if err := p.Run(ctx, append(copies, control)...); err != nil {
 			return nil, err

@@ -11,7 +11,6 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/election"
-	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 )
 
 // Breaker returns a breaker in Audit mode that watches the operator's deletes.
@@ -25,7 +24,7 @@ func (d *Draft) Breaker() *v1alpha1.CircuitBreaker {
 		match.Verbs = []v1alpha1.Verb{"delete"}
 		breaker.Spec.Rules = append(breaker.Spec.Rules, v1alpha1.BreakerRule{
 			Name: name, Action: v1alpha1.ActionTrip, Match: v1alpha1.Match{Resources: []v1alpha1.ResourceMatch{match}},
-			Rate: &v1alpha1.Rate{Requests: int32(max(10, objects/10)), Interval: metav1.Duration{Duration: 10 * time.Minute}},
+			Rate: &v1alpha1.Rate{Requests: int32(max(1, objects/10)), Interval: metav1.Duration{Duration: 10 * time.Minute}},
 		})
 	}
 	for _, e := range d.entries {
@@ -34,7 +33,11 @@ func (d *Draft) Breaker() *v1alpha1.CircuitBreaker {
 		}
 	}
 	if len(breaker.Spec.Rules) == 0 {
-		rule("deletes", v1alpha1.ResourceMatch{}, 0)
+		objects := 0
+		for _, e := range d.entries {
+			objects = max(objects, len(e.objects))
+		}
+		rule("deletes", v1alpha1.ResourceMatch{}, objects)
 	}
 	return breaker
 }
@@ -46,15 +49,13 @@ func (d *Draft) Notes() []string {
 
 // Lines returns the config and the breaker as YAML, with the reasons as comments.
 func (d *Draft) Lines() ([]string, error) {
-	config, workload := d.Config(), strings.ToLower(d.Kind)+"/"+d.Name
+	config := d.Config()
 	out := &document{}
 	out.add("# A preview of this config found nothing that the operator would do differently.")
 	for _, note := range d.Notes() {
 		out.add("# " + note)
 	}
-	out.add("#", "# Apply this file, then mesh the operator and give it a pod for each shard:",
-		fmt.Sprintf("#   kubectl -n %s annotate %s %s=true", d.Namespace, workload, podspec.Inject),
-		fmt.Sprintf("#   kubectl -n %s scale %s --replicas %d", d.Namespace, workload, d.Shards))
+	d.addSteps(out)
 	out.add("apiVersion: "+config.APIVersion, "kind: "+config.Kind)
 	encode(out, "", map[string]map[string]string{"metadata": {"name": config.Name, "namespace": config.Namespace}})
 	out.add("spec:", "  # The workload's own selector.")

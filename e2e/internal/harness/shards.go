@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"github.com/stretchr/testify/require"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"ctrlmesh.dev/ctrlmesh/e2e/internal/audit"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
@@ -41,4 +43,15 @@ func (c *Cluster) SoleWriters(n int, writes func() []audit.Request, key audit.Ke
 // DistinctValues returns a map's values, sorted and each once.
 func DistinctValues(m map[string]string) []string {
 	return slices.Compact(slices.Sorted(maps.Values(m)))
+}
+
+// AllowSlotLabels does what labelPolicy: Managed asks of an administrator, until the test ends.
+func (c *Cluster) AllowSlotLabels(namespace string, groups ...string) {
+	c.t.Helper()
+	name := metav1.ObjectMeta{Name: namespace + "-backfill"}
+	c.Create(&rbacv1.ClusterRole{ObjectMeta: name, Rules: []rbacv1.PolicyRule{{APIGroups: groups, Resources: []string{"*"}, Verbs: []string{"list", "watch", "patch"}}}})
+	c.Create(&rbacv1.ClusterRoleBinding{
+		ObjectMeta: name, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: name.Name},
+		Subjects: []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: MeshNamespace, Name: ManagerName}},
+	})
 }

@@ -23,7 +23,7 @@ func Make(snapshot *model.Snapshot, now time.Time) *model.Plan {
 	placement.ChooseConfigs(n)
 	var operators []*model.Operator
 	for _, config := range n.Configs {
-		if config.DeletionTimestamp == nil {
+		if n.Shards(config) {
 			operators = append(operators, shard(model.NewOperator(n, config)))
 		}
 	}
@@ -41,8 +41,8 @@ func Make(snapshot *model.Snapshot, now time.Time) *model.Plan {
 		n.Plan.Statuses[o.Name] = status.Of(o)
 	}
 	for _, config := range n.Configs {
-		if config.DeletionTimestamp != nil {
-			n.Plan.Statuses[config.Name] = status.OfDeleted(n, config)
+		if !n.Shards(config) {
+			n.Plan.Statuses[config.Name] = status.OfSwitchedOff(n, config)
 		}
 	}
 	used := n.Ledger.LayoutsInUse()

@@ -13,9 +13,10 @@ import (
 
 // simCache is the manager's cache. Its pods and its Leases fall behind apart from each other.
 type simCache struct {
-	pods   []model.PodInfo
-	acks   map[string]*ledger.Ack
-	leases map[string]simLease
+	pods    []model.PodInfo
+	acks    map[string]*ledger.Ack
+	reports map[string]ledger.Report
+	leases  map[string]simLease
 }
 
 // refreshCache lets each part of the cache catch up, or else has the manager look again later, as an informer would.
@@ -34,10 +35,10 @@ func (w *world) refreshCache() {
 		}
 	}
 	if catchesUp() {
-		w.cache.acks, w.cache.leases = map[string]*ledger.Ack{}, maps.Clone(w.leases)
+		w.cache.acks, w.cache.reports, w.cache.leases = map[string]*ledger.Ack{}, map[string]ledger.Report{}, maps.Clone(w.leases)
 		for _, p := range w.pods {
 			if p.ack != nil {
-				w.cache.acks[p.UID] = new(*p.ack)
+				w.cache.acks[p.UID], w.cache.reports[p.UID] = new(*p.ack), p.report
 			}
 		}
 	}
@@ -46,7 +47,7 @@ func (w *world) refreshCache() {
 func (w *world) snapshot() *model.Snapshot {
 	w.refreshCache()
 	s := &model.Snapshot{
-		Namespace: simNamespace, Pods: slices.Clone(w.cache.pods), Acks: w.cache.acks, Workloads: map[string]*model.Workload{},
+		Namespace: simNamespace, Pods: slices.Clone(w.cache.pods), Acks: w.cache.acks, Reports: w.cache.reports, Workloads: map[string]*model.Workload{},
 		Holders: map[election.Lock]string{simLock: w.holder}, ShardLocks: map[string]model.ShardLock{},
 	}
 	if w.ledger != "" {
@@ -55,7 +56,7 @@ func (w *world) snapshot() *model.Snapshot {
 		require.NoError(w.t, err)
 	}
 	if w.config != nil {
-		s.Configs = []model.Config{{ShardingConfig: w.config.DeepCopy()}}
+		s.Configs = []model.Config{{ShardingConfig: w.config.DeepCopy(), Candidates: w.candidates}}
 	}
 	ready := map[string]bool{}
 	for _, p := range model.Filter(w.pods, func(p *simPod) bool { return !p.gone }) {

@@ -34,8 +34,8 @@ var simObjects = func() (objects [64]ownership.Object) {
 	return objects
 }()
 
-// simPod is a pod with its operator and its proxy, of which it runs the real state. The revisions "crash", "mute" and
-// "trip" misbehave.
+// simPod is a pod with its operator and its proxy, of which it runs the real state. The revisions "crash", "mute",
+// "trip" and "blind" misbehave, and "idle" gets no work.
 type simPod struct {
 	model.PodInfo
 	workload *simWorkload
@@ -58,8 +58,9 @@ type simPod struct {
 	shard         string
 	granted       bool
 	reads, writes uint64
-	// ack is what the pod's Lease holds.
-	ack *ledger.Ack
+	// ack and report are what the pod's Lease holds.
+	ack    *ledger.Ack
+	report ledger.Report
 	// pending are writes that were sent and may still land.
 	pending []pendingWrite
 	// lockSeen is the renewal of its shard's lock that the operator saw last, at lockSeenAt.
@@ -218,7 +219,7 @@ func (p *simPod) shutDown(w *world) {
 		p.proxy.Election(p.proxy.Snapshot()).Resigns()
 		delete(w.leases, p.shard)
 	}
-	if ack := p.proxy.Report().Ack; p.ack != nil && !p.gone {
+	if ack := p.proxy.Standing().Ack; p.ack != nil && !p.gone {
 		ack.Stopped = !ack.Draining
 		p.ack = &ack
 	}
@@ -237,23 +238,37 @@ func (p *simPod) followLedger(w *world) {
 	if p.epoch == 0 {
 		return
 	}
-	report := p.proxy.Report()
-	if p.Revision == "trip" && p.working(w) {
-		report.Ack.Traffic.Tripped = []string{"guard/deletes"}
-	}
+	standing, report := p.proxy.Standing(), p.observe(w)
 	if p.Revision == "released" {
-		report.Ack.Protocol = 0
+		standing.Ack.Protocol = 0
 	}
-	if p.ack == nil || !reflect.DeepEqual(p.ack, &report.Ack) {
-		p.ack, w.dirty = &report.Ack, true
+	if p.ack == nil || !reflect.DeepEqual(p.ack, &standing.Ack) || !reflect.DeepEqual(p.report, report) {
+		p.ack, p.report, w.dirty = &standing.Ack, report, true
 	}
-	p.started = p.started || report.Servable
+	p.started = p.started || standing.Servable
+}
+
+// observe is what the proxy reports of its operator.
+func (p *simPod) observe(w *world) (report ledger.Report) {
+	works := p.working(w)
+	if p.Revision == "trip" && works {
+		report.Traffic.Tripped = []string{"guard/deletes"}
+	}
+	if entry := p.applied.Pods[p.UID]; entry != nil && entry.Check != 0 {
+		report.Health = &ledger.Health{Check: entry.Check, Started: works, Reading: works}
+		if works && p.Revision == "blind" {
+			report.Health.FailingRead = &ledger.FailingRead{Resource: "widgets", Message: "forbidden", Persistent: true}
+		} else if works && p.Revision != "idle" {
+			report.Health.Writes, report.Health.StoredWrites, report.Health.Answered = 1, 1, []string{widgets.String()}
+		}
+	}
+	return report
 }
 
 func (p *simPod) apply(w *world) {
 	p.sendSlowWrites(w)
 	p.proxy.Apply(w.parsed, p.UID)
-	p.epoch = p.proxy.Report().Ack.Epoch
+	p.epoch = p.proxy.Standing().Ack.Epoch
 	if entry := w.parsed.Pods[p.UID]; p.started && entry != nil && entry.Epoch == p.epoch {
 		w.check(!entry.Wait && p.sharded() == (entry.Config != ""), "%s changed between waiting, sharded and unsharded", p.Name)
 	}

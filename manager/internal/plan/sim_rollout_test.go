@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -71,7 +72,9 @@ func TestRolloutGoesInOrderWithOneLeaderChangeEach(t *testing.T) {
 }
 
 func TestBadRevisionHaltsAtTheFirstShard(t *testing.T) {
-	for bad, reason := range map[string]string{"crash": "restarted", "mute": "no new pod took the lead", "trip": "tripped circuit breaker guard/deletes"} {
+	for bad, reason := range map[string]string{
+		"crash": "restarted", "mute": "no new pod took the lead", "trip": "tripped circuit breaker guard/deletes", "blind": "keeps failing to list or watch widgets",
+	} {
 		for _, cure := range []string{"v1", "v3"} {
 			t.Run(bad+" then "+cure, func(t *testing.T) {
 				eachWorkload(t, func(t *testing.T, stateful bool, replicas int) {
@@ -82,6 +85,9 @@ func TestBadRevisionHaltsAtTheFirstShard(t *testing.T) {
 					require.Contains(t, w.config.Status.Rollout.Message, reason)
 					w.run(120)
 					require.Len(t, model.Filter(w.events, func(e model.Event) bool { return e.Reason == "RolloutHalted" }), 1)
+					require.Equal(t, bad, w.workloads[0].revision)
+					require.Equal(t, map[string]string{"canary": "v1", "0": "v1", "1": "v1"}, w.leaders(), "the shard is given back\n%s", w.story())
+					require.True(t, w.served(), w.story())
 
 					w.workloads[0].push(w, cure)
 					w.until("the canary is cured", func() bool { return w.revisions()["canary"] == cure && w.served() })
@@ -122,6 +128,81 @@ func TestAnUndoneRevisionStaysOutWheneverItComesBack(t *testing.T) {
 			})
 		}
 	}
+}
+
+// leaders returns the revision that works for each shard.
+func (w *world) leaders() map[string]string {
+	revisions := map[string]string{}
+	for _, p := range model.Filter(w.live(), func(p *simPod) bool { return p.working(w) }) {
+		revisions[p.shard] = p.Revision
+	}
+	return revisions
+}
+
+func (w *world) promote(change func(*v1alpha1.Promotion)) {
+	promotion := w.config.PromotionOf(w.config.Status.Rollout.Revision, w.config.Status.Rollout.StartedAt.Time)
+	change(&promotion)
+	encoded, err := json.Marshal(promotion)
+	require.NoError(w.t, err)
+	metav1.SetMetaDataAnnotation(&w.config.ObjectMeta, v1alpha1.PromotionAnnotation, string(encoded))
+	w.note("promoted: %s", encoded)
+}
+
+func TestAnIdleShardWaitsForASampleOrAPerson(t *testing.T) {
+	for lacking, checks := range map[string]v1alpha1.RolloutChecks{
+		"maxFailedPercent needs": {MaxFailedPercent: new(int32(5))},
+		"lag needs":              {Lag: &v1alpha1.LagCheck{APIGroups: []string{widgets.Group}, Resources: []string{widgets.Resource}}},
+	} {
+		w := calm(t, 2, 3, paced(false, "*"))
+		w.edit("checks", func(s *v1alpha1.ShardingConfigSpec) { s.Rollout.Checks = &checks })
+		w.workloads[0].push(w, "idle")
+		w.run(600)
+		require.Contains(t, w.config.Status.Rollout.WaitingFor, lacking)
+		require.Equal(t, map[string]string{"canary": "idle", "0": "v1", "1": "v1"}, w.revisions())
+
+		w.promote(func(p *v1alpha1.Promotion) { p.WithoutSamples = []string{"canary"} })
+		w.run(600)
+		require.Equal(t, map[string]string{"canary": "idle", "0": "idle", "1": "v1"}, w.revisions())
+		w.workloads[0].push(w, "busy")
+		w.reaches(v1alpha1.RolloutComplete)
+	}
+}
+
+func TestAPromotionIsForOneRollout(t *testing.T) {
+	eachWorkload(t, func(t *testing.T, stateful bool, replicas int) {
+		w := calm(t, 2, replicas, paced(stateful, "canary"))
+		d := w.workloads[0]
+		d.push(w, "v2")
+		w.reaches(v1alpha1.RolloutHeld)
+		w.promote(func(p *v1alpha1.Promotion) { p.Shards = []string{"0"} })
+		w.run(200)
+		require.Equal(t, map[string]string{"canary": "v2", "0": "v2", "1": "v1"}, w.revisions())
+		d.push(w, "v1")
+		w.reaches(v1alpha1.RolloutComplete) // An undo reaches the shard that only the promotion had listed.
+
+		d.push(w, "v2")
+		w.reaches(v1alpha1.RolloutHeld)
+		require.Equal(t, map[string]string{"canary": "v2", "0": "v1", "1": "v1"}, w.revisions())
+		w.promote(func(p *v1alpha1.Promotion) { p.Shards = []string{v1alpha1.AllShards} })
+		w.reaches(v1alpha1.RolloutComplete)
+		d.push(w, "v3")
+		w.reaches(v1alpha1.RolloutHeld)
+		require.Equal(t, map[string]string{"canary": "v3", "0": "v2", "1": "v2"}, w.revisions())
+	})
+}
+
+func TestAnOperatorWithCoordinatedElectionIsLeftUnsharded(t *testing.T) {
+	w := newWorld(t, 1)
+	w.deploy("op", "v1", 3)
+	w.until("it works", func() bool { return w.covered() == allObjects })
+	pods := names(w.live())
+	w.config, w.candidates, w.dirty = newConfig(3), true, true
+	w.run(120)
+	require.Equal(t, "CoordinatedElection", w.condition(v1alpha1.ConditionReady).Reason)
+	require.Equal(t, pods, names(w.live()))
+	require.Equal(t, allObjects, w.covered())
+	w.candidates = false
+	w.until("it is served", w.served)
 }
 
 func TestPausingAndResumingRetriesAHaltedRollout(t *testing.T) {
@@ -202,8 +283,8 @@ func TestSimulatedRollouts(t *testing.T) {
 
 // retryIfHalted does what a person would: a new pod that pauses for long enough rightly halts a rollout.
 func (w *world) retryIfHalted() {
-	status, rollout := w.config.Status, w.config.Spec.Rollout
-	if status.ObservedGeneration == w.config.Generation && (status.Rollout.Phase == v1alpha1.RolloutHalted || rollout.Paused) {
+	status := w.config.Status
+	if status.ObservedGeneration == w.config.Generation && (status.Rollout.Phase == v1alpha1.RolloutHalted || w.config.Spec.Rollout.Paused) {
 		w.edit("toggle paused", func(s *v1alpha1.ShardingConfigSpec) { s.Rollout.Paused = !s.Rollout.Paused })
 	}
 }

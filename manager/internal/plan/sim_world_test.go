@@ -34,6 +34,8 @@ type world struct {
 	// minReady is that of a PodDisruptionBudget, if above 0. service says whether a Service selects the pods.
 	minReady int
 	service  bool
+	// candidates says that the operator stands in a coordinated election.
+	candidates bool
 
 	// ledger is the stored document, "" if there is none; parsed is what proxies read of it.
 	ledger  string

@@ -18,6 +18,13 @@ func TestStatusExplainsTrouble(t *testing.T) {
 			change(ack)
 		}
 	}
+	reporting := func(report ledger.Report) func(*model.Snapshot) {
+		return func(s *model.Snapshot) {
+			for uid := range s.Reports {
+				s.Reports[uid] = report
+			}
+		}
+	}
 	const ready = v1alpha1.ConditionReady
 	for name, test := range map[string]struct {
 		spoil                      func(*model.Snapshot)
@@ -25,7 +32,8 @@ func TestStatusExplainsTrouble(t *testing.T) {
 	}{
 		"a missing resource": {func(s *model.Snapshot) { s.Configs[0].Missing = []string{"no widgets"} }, ready, "ResourceNotFound", "no widgets"},
 		"a wrong lock": {func(s *model.Snapshot) {
-			eachAck(s, func(a *ledger.Ack) { *a = ledger.Ack{Epoch: a.Epoch, UnlistedLocks: []string{"Lease operators/real"}} })
+			eachAck(s, func(a *ledger.Ack) { *a = ledger.Ack{Epoch: a.Epoch} })
+			reporting(ledger.Report{UnlistedLocks: []string{"Lease operators/real"}})(s)
 		}, ready, "WrongLock", "uses Lease operators/real, but spec.leaderElection names Lease operators/leader"},
 		"too few pods": {func(s *model.Snapshot) {
 			s.Pods = model.Filter(s.Pods, func(pod model.PodInfo) bool { return s.Ledger.Pods[pod.UID].Shard != "0" })
@@ -36,18 +44,20 @@ func TestStatusExplainsTrouble(t *testing.T) {
 			s.Pods = append(s.Pods, model.PodInfo{UID: "x", Name: "stray", Labels: s.Pods[0].Labels})
 		}, ready, "PodNotMeshed", "Pod stray has no proxy"},
 		"a stolen lock":     {func(s *model.Snapshot) { s.Holders[simLock] = "thief" }, ready, "WaitingForLock", `from "thief"`},
-		"a proxy's problem": {func(s *model.Snapshot) { eachAck(s, func(a *ledger.Ack) { a.Problem = "no trust" }) }, ready, "ProxyProblem", "no trust"},
+		"a proxy's problem": {reporting(ledger.Report{Problem: "no trust"}), ready, "ProxyProblem", "no trust"},
 		"a bad selector": {func(s *model.Snapshot) {
 			s.Configs[0].Spec.Root.Canary = &v1alpha1.Canary{PodSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"a b": "c"}}}
 		}, ready, "InvalidSelector", "spec.root.canary.podSelector"},
 		"a lock of the mesh's own": {func(s *model.Snapshot) { s.Configs[0].Spec.LeaderElection.Name = ledger.ManagerLockName }, ready, "InvalidLock", "the mesh's own"},
 		"a lost node":              {func(s *model.Snapshot) { s.Pods[0].Ready = false }, ready, "NoLeader", "No pod leads shard"},
-		"refused writes": {func(s *model.Snapshot) {
-			eachAck(s, func(a *ledger.Ack) {
-				a.Refusals = []ledger.Refusal{{Resource: "secrets", Cause: ledger.RefusedNotOwner, Namespace: "ca", Example: "secrets ca/root belongs to another"}}
-			})
-		}, v1alpha1.ConditionWorking, "WritesRefused", `refused writes to secrets. If every shard has to write there, add "ca" to`},
-		"leaked egress variables": {func(s *model.Snapshot) { eachAck(s, func(a *ledger.Ack) { a.EgressLeak = "pods a/b" }) },
+		"an operator that goes around its sidecar": {func(s *model.Snapshot) {
+			s.Pods[0].MayBypass = true
+			reporting(ledger.Report{Silent: true})(s)
+		}, ready, "NoTraffic", "has sent nothing"},
+		"refused writes": {reporting(ledger.Report{Refusals: []ledger.Refusal{{Resource: "secrets", Cause: ledger.RefusedNotOwner, Namespace: "ca"}}}),
+			v1alpha1.ConditionWorking, "WritesRefused", `it may be "ca" in that resource's sharedNamespaces. Such a change can make shards undo ` +
+				"each other's work, so put it in a file and first run `ctrlmesh preview -n operators deployment/op -f FILE`"},
+		"leaked egress variables": {reporting(ledger.Report{EgressLeak: "pods a/b"}),
 			v1alpha1.ConditionWorking, "EgressLeak", "into pods a/b"},
 		"a surge without a lock": {func(s *model.Snapshot) {
 			s.Configs[0].Spec.LeaderElection, s.Workloads["Deployment/op"].Surges = v1alpha1.LeaderElection{Type: v1alpha1.LockNone}, true

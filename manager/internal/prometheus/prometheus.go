@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/http"
 	"net/url"
 	"sync"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/prometheus/client_golang/api"
 	v1 "github.com/prometheus/client_golang/api/prometheus/v1"
 	prom "github.com/prometheus/common/model"
+	"k8s.io/client-go/transport"
 
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
 )
@@ -39,16 +41,31 @@ type query struct {
 	running bool
 }
 
-// New takes Prometheus's address, or "".
-func New(address string) (*Client, error) {
+// Options say how to reach Prometheus. Without a URL, no query has an answer.
+type Options struct {
+	URL string
+	// TokenFile holds a bearer token, and is read again when that changes. CAFile holds the CA of the server's certificate.
+	TokenFile, CAFile string
+}
+
+// New fails if a file cannot be read.
+func New(options Options) (*Client, error) {
 	c := &Client{queries: map[string]map[string]*query{}}
-	if address == "" {
+	if options == (Options{}) {
 		return c, nil
 	}
-	if parsed, err := url.Parse(address); err != nil || parsed.Scheme != "http" && parsed.Scheme != "https" || parsed.Host == "" {
+	if parsed, err := url.Parse(options.URL); err != nil || parsed.Scheme != "http" && parsed.Scheme != "https" || parsed.Host == "" {
 		return nil, errors.New("the address of Prometheus must be a URL such as http://prometheus.monitoring:9090")
 	}
-	client, err := api.NewClient(api.Config{Address: address})
+	authorized, err := transport.New(&transport.Config{BearerTokenFile: options.TokenFile, TLS: transport.TLSConfig{CAFile: options.CAFile}})
+	if err != nil {
+		return nil, fmt.Errorf("read Prometheus's token or CA: %w", err)
+	}
+	httpClient := &http.Client{Transport: authorized}
+	if options.TokenFile != "" { // It would go along to wherever a redirect leads.
+		httpClient.CheckRedirect = func(*http.Request, []*http.Request) error { return errors.New("it redirects: give its final address") }
+	}
+	client, err := api.NewClient(api.Config{Address: options.URL, Client: httpClient})
 	c.api = v1.NewAPI(client)
 	return c, err
 }
@@ -100,11 +117,14 @@ func (c *Client) highest(text string) (float64, error) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	result, _, err := c.api.Query(ctx, text, time.Time{}, v1.WithLimit(maxSeries))
-	if transport, ok := errors.AsType[*url.Error](err); ok {
-		return 0, transport.Err // The URL may hold a password, and this goes into a tenant's status.
+	result, warnings, err := c.api.Query(ctx, text, time.Time{}, v1.WithLimit(maxSeries))
+	if failure, ok := errors.AsType[*url.Error](err); ok {
+		return 0, failure.Err // The URL may hold a password, and this goes into a tenant's status.
 	} else if err != nil {
 		return 0, err
+	}
+	if len(warnings) > 0 {
+		return 0, errors.New("its answer may be partial: " + warnings[0])
 	}
 	samples, isVector := result.(prom.Vector)
 	if scalar, ok := result.(*prom.Scalar); ok {
@@ -112,14 +132,16 @@ func (c *Client) highest(text string) (float64, error) {
 	} else if !isVector || len(samples) >= maxSeries {
 		return 0, fmt.Errorf("it must give a number or fewer than %d series of one value each: wrap it in sum() or max()", maxSeries)
 	}
-	highest, found := math.Inf(-1), false
-	for _, sample := range samples {
-		if value := float64(sample.Value); !math.IsNaN(value) && sample.Histogram == nil {
-			highest, found = max(highest, value), true
-		}
-	}
-	if !found {
+	if len(samples) == 0 {
 		return 0, errors.New("it returned no number; if that is as it should be, add `or vector(0)`")
+	}
+	highest := math.Inf(-1)
+	for _, sample := range samples {
+		// The series that is no number may be the one of the pod that has failed.
+		if math.IsNaN(float64(sample.Value)) || sample.Histogram != nil {
+			return 0, errors.New("one of its series is no number, as a ratio of nothing is; sum over the pods before you divide")
+		}
+		highest = max(highest, float64(sample.Value))
 	}
 	return highest, nil
 }

@@ -20,9 +20,10 @@ func (r *reconciler) readAcks(ctx context.Context, seen *observation) error {
 	if err := r.reader(seen).List(ctx, &leases, client.InNamespace(seen.Namespace), client.MatchingLabels{podspec.ManagedLabel: managedAck}); err != nil {
 		return fmt.Errorf("list acknowledgements: %w", err)
 	}
-	seen.acks, seen.Acks = leases.Items, map[string]*ledger.Ack{}
+	seen.acks, seen.Acks, seen.Reports = leases.Items, map[string]*ledger.Ack{}, map[string]ledger.Report{}
 	for _, lease := range seen.acks {
 		uid, _ := ledger.PodOfAckLease(lease.Name)
+		seen.Reports[uid] = ledger.DecodeReport(lease.Annotations)
 		var err error
 		if seen.Acks[uid], err = ledger.DecodeAck(lease.Annotations); err != nil {
 			log.FromContext(ctx).Error(err, "Ignoring an acknowledgement", "lease", lease.Name)

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"ctrlmesh.dev/ctrlmesh/internal/meshpod"
 	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
 )
@@ -58,7 +59,7 @@ func (r *reconciler) addBudget(ctx context.Context, seen *observation, budget mo
 	}
 	budget.Ready = map[string]bool{}
 	for _, pod := range pods.Items {
-		budget.Ready[string(pod.UID)] = pod.DeletionTimestamp == nil && isTrue(&pod, corev1.PodReady)
+		budget.Ready[string(pod.UID)] = pod.DeletionTimestamp == nil && meshpod.Is(&pod, corev1.PodReady)
 	}
 	seen.Budgets = append(seen.Budgets, budget)
 	return nil

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
 )
@@ -68,17 +69,12 @@ func (d deployment) describe() *model.Workload {
 	// The ReplicaSets say which revision is the newest. The Deployment's own template and annotation run ahead or behind.
 	if len(d.sets) > 0 {
 		newest := slices.MaxFunc(d.sets, func(a, b appsv1.ReplicaSet) int { return revisionNumber(&a) - revisionNumber(&b) })
-		w.Revision, w.Labels, w.Meshed = revisionOf(&newest), newest.Spec.Template.Labels, asksForMesh(&newest.Spec.Template)
+		w.Revision, w.Labels, w.Meshed = revisionOf(&newest), newest.Spec.Template.Labels, podspec.AsksForMesh(&newest.Spec.Template)
 		w.NewSet = w.OldSets[w.Revision]
 		delete(w.OldSets, w.Revision)
 	}
 
-	if rolling := d.Spec.Strategy.RollingUpdate; rolling == nil || rolling.MaxUnavailable == nil {
-		w.StrategyFix = "set spec.strategy to {type: RollingUpdate, rollingUpdate: {maxUnavailable: 0}}"
-	} else if value := rolling.MaxUnavailable.String(); value != "0" && value != "0%" {
-		// A percentage that rounds down to 0 today would not after scaling up.
-		w.StrategyFix = "set spec.strategy.rollingUpdate.maxUnavailable to 0"
-	}
+	w.StrategyFix = shardspec.DeploymentFix(d.Spec.Strategy)
 	if ptr.Deref(d.Spec.ProgressDeadlineSeconds, leastProgressDeadline) < leastProgressDeadline {
 		w.DeadlineFix = fmt.Sprintf("set spec.progressDeadlineSeconds to %d or more", leastProgressDeadline)
 	}

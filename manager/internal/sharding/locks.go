@@ -6,13 +6,17 @@ import (
 	"maps"
 	"slices"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
 	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
@@ -53,6 +57,21 @@ func (r *reconciler) readOriginalLocks(ctx context.Context, seen *observation) e
 		}
 	}
 	return nil
+}
+
+// hasCandidates reports whether anything stands for a lock in a coordinated election.
+func (r *reconciler) hasCandidates(ctx context.Context, catalog apiresources.Catalog, lock election.Lock) (bool, error) {
+	served, exists := catalog[coordinationv1.Resource("leasecandidates")]
+	if !exists || lock.Kind != election.Lease {
+		return false, nil
+	}
+	var list unstructured.UnstructuredList
+	list.SetGroupVersionKind(schema.GroupVersionKind{Group: served.Group, Version: served.Version, Kind: served.Kind + "List"})
+	err := r.api.List(ctx, &list, client.InNamespace(lock.Namespace))
+	return slices.ContainsFunc(list.Items, func(candidate unstructured.Unstructured) bool {
+		name, _, _ := unstructured.NestedString(candidate.Object, "spec", "leaseName")
+		return name == lock.Name
+	}), wrap(client.IgnoreNotFound(err), "list the candidates for %s", lock.String())
 }
 
 func (r *reconciler) applyOriginalLocks(ctx context.Context, seen *observation, next *model.Plan) error {

@@ -115,7 +115,10 @@ func (r *reconciler) readConfigs(ctx context.Context, seen *observation) error {
 		if seen.catalog, err = r.resources.Get(catalogAge); seen.catalog == nil {
 			return err
 		}
-		described := model.Config{ShardingConfig: config, Missing: shardspec.Missing(&config.Spec, seen.catalog), SlotLabels: r.slotLabels(seen, config)}
+		described := model.Config{ShardingConfig: config, Catalog: seen.catalog, Missing: shardspec.Missing(&config.Spec, seen.catalog), SlotLabels: r.slotLabels(seen, config)}
+		if described.Candidates, err = r.hasCandidates(ctx, seen.catalog, shardspec.LockOf(config)); err != nil {
+			return err
+		}
 		if seen.namespaces == nil {
 			if seen.namespaces, err = r.listNamespaces(ctx); err != nil {
 				return err

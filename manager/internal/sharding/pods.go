@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"ctrlmesh.dev/ctrlmesh/internal/meshpod"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
 )
@@ -29,9 +30,7 @@ var stuck = []string{"CrashLoopBackOff", "ImagePullBackOff", "ErrImageNeverPull"
 // briefRun is the longest that a container runs between the exits of a crash loop.
 const briefRun = time.Minute
 
-func hasProxy(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == podspec.ProxyContainer })
-}
+func hasProxy(pod *corev1.Pod) bool { return meshpod.Sidecar(pod) != nil }
 
 func describePod(pod *corev1.Pod, meshed bool) model.PodInfo {
 	p := model.PodInfo{
@@ -39,10 +38,11 @@ func describePod(pod *corev1.Pod, meshed bool) model.PodInfo {
 		WantsConfig:     pod.Annotations[podspec.ShardingConfig],
 		Finished:        pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed,
 		Started:         pod.Status.Phase == corev1.PodRunning,
-		Running:         len(pod.Status.ContainerStatuses) > 0,
-		ContainersReady: isTrue(pod, corev1.ContainersReady),
-		Ready:           isTrue(pod, corev1.PodReady),
-		GateOpen:        isTrue(pod, podspec.ReadinessGate),
+		Running:         meshpod.Running(pod),
+		MayBypass:       meshpod.MayBypass(pod),
+		ContainersReady: meshpod.Is(pod, corev1.ContainersReady),
+		Ready:           meshpod.Is(pod, corev1.PodReady),
+		GateOpen:        meshpod.Is(pod, podspec.ReadinessGate),
 	}
 	p.DeletionCost, _ = strconv.Atoi(pod.Annotations[corev1.PodDeletionCost])
 	if pod.DeletionTimestamp != nil {
@@ -61,7 +61,6 @@ func describePod(pod *corev1.Pod, meshed bool) model.PodInfo {
 		}
 	}
 	for _, status := range pod.Status.ContainerStatuses {
-		p.Running = p.Running && status.State.Running != nil
 		for _, exit := range []*corev1.ContainerStateTerminated{status.State.Terminated, status.LastTerminationState.Terminated} {
 			if exit != nil && exit.FinishedAt.After(p.RestartedAt) {
 				p.RestartedAt = exit.FinishedAt.Time
@@ -77,10 +76,6 @@ func describePod(pod *corev1.Pod, meshed bool) model.PodInfo {
 		}
 	}
 	return p
-}
-
-func isTrue(pod *corev1.Pod, kind corev1.PodConditionType) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind && c.Status == corev1.ConditionTrue })
 }
 
 func withShard(podLabels map[string]string, shard string) map[string]string {
@@ -100,7 +95,7 @@ func (r *reconciler) applyPods(ctx context.Context, seen *observation, next *mod
 	for i := range seen.pods {
 		pod := &seen.pods[i]
 		state, live := next.Pods[string(pod.UID)]
-		switch open := isTrue(pod, podspec.ReadinessGate); {
+		switch open := meshpod.Is(pod, podspec.ReadinessGate); {
 		case !live:
 			continue
 		case state.Removal != model.Keep:

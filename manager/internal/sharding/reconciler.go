@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
+	"ctrlmesh.dev/ctrlmesh/internal/trafficspec"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/backfill"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/originallock"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan"
@@ -72,6 +73,10 @@ func (r *reconciler) reconcile(ctx context.Context, namespace string) (time.Dura
 
 	if next.Ledger.Traffic, err = traffic.Compile(ctx, r.client, namespace, asPlanned(seen.pods, next), seen.Acks); err != nil {
 		return 0, err
+	}
+	if len(next.Ledger.Traffic.Breakers) > 0 {
+		catalog, _ := r.resources.Get(catalogAge) // Without one, every resource counts as namespaced, which refuses more.
+		trafficspec.MarkClusterScoped(next.Ledger.Traffic.Breakers, catalog)
 	}
 	byAccount := permissionsByAccount(seen, next.Ledger)
 	if err := r.allowBreakerBudgets(ctx, seen, byAccount); apierrors.IsConflict(err) {

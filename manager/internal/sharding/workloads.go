@@ -1,18 +1,17 @@
 package sharding
 
 import (
-	"cmp"
 	"context"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
 )
 
@@ -68,17 +67,8 @@ func (r *reconciler) readStatefulSet(ctx context.Context, seen *observation, nam
 	if err := r.api.Get(ctx, client.ObjectKey{Namespace: seen.Namespace, Name: name}, &set); err != nil {
 		return nil, err
 	}
-	w := &model.Workload{
+	return &model.Workload{
 		Stateful: true, Replicas: int(ptr.Deref(set.Spec.Replicas, 1)), Revision: set.Status.UpdateRevision,
-		Labels: set.Spec.Template.Labels, Meshed: asksForMesh(&set.Spec.Template),
-	}
-	if set.Spec.UpdateStrategy.Type != appsv1.OnDeleteStatefulSetStrategyType {
-		w.StrategyFix = "set spec.updateStrategy to {type: OnDelete}"
-	}
-	return w, nil
-}
-
-func asksForMesh(template *corev1.PodTemplateSpec) bool {
-	on, err := podspec.ParseSwitch(podspec.Inject, cmp.Or(template.Annotations[podspec.Inject], template.Labels[podspec.Inject]))
-	return on && err == nil
+		Labels: set.Spec.Template.Labels, Meshed: podspec.AsksForMesh(&set.Spec.Template), StrategyFix: shardspec.StatefulSetFix(set.Spec.UpdateStrategy),
+	}, nil
 }

@@ -1,6 +1,7 @@
 package traffic
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -16,7 +17,7 @@ func (r *reconciler) reportFilter(ctx context.Context, members []member, filter 
 	source, want, errs := trafficspec.Filter(filter)
 	pods, filtering := selected(members, &source), 0
 	var outdated, tooOld []string
-	var found, pending problem
+	var found, harm, pending problem
 	for _, pod := range members {
 		have, has := pod.filters[filter.Name]
 		isSelected := slices.ContainsFunc(pods, func(m member) bool { return m.name == pod.name })
@@ -24,6 +25,11 @@ func (r *reconciler) reportFilter(ctx context.Context, members []member, filter 
 		case has != isSelected || has && !equality.Semantic.DeepEqual(have, want):
 			outdated = append(outdated, pod.name)
 		case !has:
+		case pod.report.Hidden[filter.Name] != "":
+			harm = problem{v1alpha1.ReasonHidesOwnObjects, fmt.Sprintf("The operator creates objects that this filter hides from it, such as %s (pod %s), "+
+				"so it takes them for missing. Widen or delete the filter, and replace the pods.", pod.report.Hidden[filter.Name], pod.name)}
+		case pod.bypassed:
+			pending = pod.noTraffic()
 		case pod.ack.Protocol >= source.Protocol && !pod.ack.Started.IsZero():
 			filtering++
 		case pod.ack.Started.IsZero():
@@ -41,7 +47,7 @@ func (r *reconciler) reportFilter(ctx context.Context, members []member, filter 
 		found = sidecarTooOld(tooOld)
 	}
 	old := filter.Status
-	if filter.Status.Enforcement = summarize(old.Enforcement, &source, filtering, len(pods), found, pending); equality.Semantic.DeepEqual(old, filter.Status) {
+	if filter.Status.Enforcement = summarize(old.Enforcement, &source, filtering, len(pods), cmp.Or(harm, found), pending); equality.Semantic.DeepEqual(old, filter.Status) {
 		return nil
 	}
 	if err := r.client.Status().Update(ctx, filter); err != nil {

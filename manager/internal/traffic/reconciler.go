@@ -25,6 +25,7 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/meshpod"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/internal/trafficspec"
@@ -113,9 +114,10 @@ func (r *reconciler) members(ctx context.Context, pods []corev1.Pod, acks map[st
 		if err := r.client.Get(ctx, key, &lease); client.IgnoreNotFound(err) != nil {
 			return nil, fmt.Errorf("read the Lease %s: %w", key, err)
 		}
-		m := member{name: pod.Name, labels: pod.Labels, filters: trafficspec.FiltersOf(pod)}
+		m := member{name: pod.Name, labels: pod.Labels, filters: meshpod.Filters(pod), report: ledger.DecodeReport(lease.Annotations)}
+		m.bypassed = m.report.Silent && meshpod.MayBypass(pod) && meshpod.Running(pod)
 		if ack, err := ledger.DecodeAck(lease.Annotations); err != nil {
-			m.ack.Problem = err.Error()
+			m.report.Problem = err.Error()
 		} else if ack != nil {
 			m.ack, acks[string(pod.UID)] = *ack, ack
 		}

@@ -40,7 +40,14 @@ type member struct {
 	name    string
 	labels  labels.Set
 	ack     ledger.Ack
+	report  ledger.Report
 	filters rules.Filters
+	// bypassed means that nothing shows the operator to use its proxy, and nothing forces it to.
+	bypassed bool
+}
+
+func (m *member) noTraffic() problem {
+	return problem{v1alpha1.ReasonNoTraffic, fmt.Sprintf("Pod %s: %s.", m.name, ledger.SilenceProblem)}
 }
 
 func sidecarTooOld(pods []string) problem {
@@ -61,14 +68,16 @@ func enforcement(old v1alpha1.Enforcement, want *rules.Source, pods []member, kn
 	var unreadable, uncovered, pending problem
 	enforcing := 0
 	for _, pod := range pods {
-		switch ack := pod.ack.Traffic.Sources[want.UID]; {
+		switch ack := pod.report.Traffic.Sources[want.UID]; {
+		case pod.bypassed:
+			uncovered = cmp.Or(uncovered, pod.noTraffic())
 		case ack.Version == want.Version() && ack.Uncovered != "":
 			uncovered = cmp.Or(uncovered, problem{reasonUncovered, fmt.Sprintf("Pod %s enforces the rest, but %s.", pod.name, ack.Uncovered)})
 		case ack.Version == want.Version():
 			enforcing++
-		case ack.Unreadable != "" || pod.ack.Problem != "":
+		case ack.Unreadable != "" || pod.report.Problem != "":
 			unreadable = cmp.Or(unreadable, problem{reasonUnreadable, fmt.Sprintf(
-				"Pod %s keeps its last good rules: %s.", pod.name, cmp.Or(ack.Unreadable, pod.ack.Problem))})
+				"Pod %s keeps its last good rules: %s.", pod.name, cmp.Or(ack.Unreadable, pod.report.Problem))})
 		default:
 			pending = cmp.Or(pending, problem{reasonPending, fmt.Sprintf("Waiting for the proxy of pod %s to acknowledge this version.", pod.name)})
 		}
@@ -97,7 +106,7 @@ func summarize(old v1alpha1.Enforcement, want *rules.Source, enforcing, pods int
 
 func total(pods []member, uid, rule string) (sum rules.RuleAck) {
 	for _, pod := range pods {
-		counts := pod.ack.Traffic.Sources[uid].Rules[rule]
+		counts := pod.report.Traffic.Sources[uid].Rules[rule]
 		sum.Matched += counts.Matched
 		sum.Delayed += counts.Delayed
 		sum.Refused += counts.Refused
@@ -139,7 +148,7 @@ func budgetOf(entry *rules.Breaker, rule *rules.BreakerRule, budgets *rules.Budg
 		return budgets.Rules[rules.BudgetKey(rule.Name, entry.Audit)]
 	}
 	for _, pod := range pods {
-		if at := pod.ack.Traffic.Sources[entry.UID].Rules[rule.Name].OpenedAt; at.After(budget.OpenedAt) {
+		if at := pod.report.Traffic.Sources[entry.UID].Rules[rule.Name].OpenedAt; at.After(budget.OpenedAt) {
 			budget.OpenedAt, budget.OpenedBy = at, pod.name
 		}
 	}
@@ -154,15 +163,20 @@ const spentEvery = 5 * time.Second
 func spentRequests(breaker *v1alpha1.CircuitBreaker, lease *coordinationv1.Lease, pods []member, until time.Time) (list []v1alpha1.SpentRequest, more bool) {
 	var known []rules.Spend
 	for _, s := range breaker.Status.Spent {
-		known = append(known, rules.Spend{Time: s.Time.Time, Rule: s.Rule, Pod: s.Pod, Verb: s.Verb, Resource: s.Resource, Namespace: s.Namespace, Name: s.Name})
+		known = append(known, rules.Spend{
+			Time: s.Time.Time, Rule: s.Rule, Pod: s.Pod, Verb: s.Verb, Resource: s.Resource, Namespace: s.Namespace, Name: s.Name, Result: s.Result,
+		})
 	}
 	reported := rules.DecodeSpent(lease.Annotations)
 	for _, pod := range pods {
-		reported = append(reported, pod.ack.Traffic.Sources[string(breaker.UID)].Spent...)
+		reported = append(reported, pod.report.Traffic.Sources[string(breaker.UID)].Spent...)
 	}
 	due := slices.DeleteFunc(slices.Clone(reported), func(s rules.Spend) bool { return s.Time.After(until) || s.Time.IsZero() })
 	for _, s := range rules.LatestSpent(known, due) {
-		list = append(list, v1alpha1.SpentRequest{Time: metav1.NewMicroTime(s.Time), Rule: s.Rule, Pod: s.Pod, Verb: s.Verb, Resource: s.Resource, Namespace: s.Namespace, Name: s.Name})
+		list = append(list, v1alpha1.SpentRequest{
+			Time: metav1.NewMicroTime(s.Time), Rule: s.Rule, Pod: s.Pod, Verb: s.Verb, Resource: s.Resource, Namespace: s.Namespace, Name: s.Name,
+			Result: s.Result,
+		})
 	}
 	return list, len(due) < len(reported)
 }

@@ -101,9 +101,9 @@ func (f *fixture) compile() rules.Traffic {
 }
 
 func (f *fixture) acknowledge(uid string, source rules.SourceAck) {
-	text, err := (&ledger.Ack{Traffic: rules.TrafficAck{Sources: map[string]rules.SourceAck{uid: source}}}).Encode()
+	text, err := (&ledger.Report{Traffic: rules.TrafficAck{Sources: map[string]rules.SourceAck{uid: source}}}).Encode()
 	require.NoError(f.t, err)
-	f.annotateLease(ledger.AckLeaseName(string(f.pod.UID)), ledger.AckAnnotation, text)
+	f.annotateLease(ledger.AckLeaseName(string(f.pod.UID)), ledger.ReportAnnotation, text)
 }
 
 // await reads the object until describe contains the wanted text.

@@ -8,8 +8,11 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
@@ -23,15 +26,24 @@ type Filter struct {
 	Selected func(info *request.Info, accepted bool)
 	// Stripped returns the counter of bytes.
 	Stripped func(*request.Info) prometheus.Counter
+	// Hides is told when a filter hides an object that the operator creates.
+	Hides func(filter, object string)
+
+	mu sync.Mutex
+	// nextLook has the resources that the operator has read under a selector, and when a create may next be looked into.
+	nextLook map[schema.GroupResource]time.Time
 }
 
 // Stage is the filters' place in the chain.
 func (f *Filter) Stage(r *http.Request, next http.RoundTripper) (*http.Response, error) {
 	info := request.From(r.Context())
+	if len(f.Filters) > 0 && !info.DryRun && (info.Verb == request.Create && info.Subresource == "" || info.MayCreate()) {
+		return f.watchCreate(r, next)
+	}
 	if len(f.Filters) == 0 || !info.IsList() && !info.IsWatch() || info.Lookup || info.Lock {
 		return next.RoundTrip(r)
 	}
-	rule := f.ruleFor(info)
+	rule := f.ruleFor(info, slices.Sorted(maps.Keys(f.Filters))...)
 	if rule.StripManagedFields && info.IsList() {
 		r = r.Clone(r.Context())
 		request.AskReadable(r)
@@ -43,12 +55,12 @@ func (f *Filter) Stage(r *http.Request, next http.RoundTripper) (*http.Response,
 	return strip(resp, f.Stripped(info))
 }
 
-// ruleFor merges the rules that name a request's resource.
-func (f *Filter) ruleFor(info *request.Info) (merged rules.FilterRule) {
+// ruleFor merges some filters' rules that name a request's resource.
+func (f *Filter) ruleFor(info *request.Info, filters ...string) (merged rules.FilterRule) {
 	names := func(list []string, name string) bool {
 		return slices.Contains(list, name) || slices.Contains(list, "*")
 	}
-	for _, filter := range slices.Sorted(maps.Keys(f.Filters)) {
+	for _, filter := range filters {
 		for _, rule := range f.Filters[filter] {
 			if names(rule.APIGroups, info.APIGroup) && names(rule.Resources, info.Resource) {
 				merged.FieldSelector, merged.LabelSelector = both(merged.FieldSelector, rule.FieldSelector), both(merged.LabelSelector, rule.LabelSelector)
@@ -86,6 +98,7 @@ func (f *Filter) send(r *http.Request, rule rules.FilterRule, next http.RoundTri
 	}
 	if err == nil && resp.StatusCode == http.StatusOK {
 		f.Selected(request.From(r.Context()), !rejected)
+		f.noteSelected(request.From(r.Context()).GroupResource())
 	}
 	return resp, err
 }

@@ -13,14 +13,17 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 )
 
-// rereadEvery is how soon a Lease that somebody deleted or emptied gets its acknowledgement back.
-const rereadEvery = 30 * time.Second
+const (
+	// rereadEvery is how soon a Lease that somebody deleted or emptied gets its acknowledgement back.
+	rereadEvery = 30 * time.Second
+	// reportEvery is how often changed counts are reported. Each report is a write to the cluster.
+	reportEvery = 10 * time.Second
+)
 
 var errSealed = errors.New("the manager has recorded that this pod has stopped, so its proxy will not serve again")
 
 func (l *Loop) acknowledgeChanges(ctx context.Context) {
-	reread := time.NewTicker(rereadEvery)
-	defer reread.Stop()
+	reread, report := time.Tick(rereadEvery), time.Tick(reportEvery)
 	for retry := (retrier{}); ; {
 		recheck, err := l.acknowledge(ctx, false)
 		if errors.Is(err, errSealed) {
@@ -50,7 +53,8 @@ func (l *Loop) acknowledgeChanges(ctx context.Context) {
 		case <-due:
 		case <-l.reread:
 			l.lease.object = nil
-		case <-reread.C:
+		case <-report: // One that says nothing new is not written.
+		case <-reread:
 			l.lease.object = nil
 		case <-ctx.Done():
 			return
@@ -65,25 +69,28 @@ func (l *Loop) acknowledge(ctx context.Context, stopped bool) (recheck time.Time
 	if err := l.lease.load(ctx); err != nil {
 		return recheck, err
 	}
-	report := l.State.Report()
-	ack := &report.Ack
-	ack.Started, ack.Version, ack.Problem, ack.Stopped = l.started, l.Version, l.problem(), stopped && !ack.Draining
-	l.Report(ack)
-	text, err := ack.Encode()
-	if err != nil {
+	standing := l.State.Standing()
+	ack := &standing.Ack
+	ack.Started, ack.Version, ack.Stopped = l.started, l.Version, stopped && !ack.Draining
+	ackText, ackErr := ack.Encode()
+	reportText, reportErr := l.report().Encode()
+	if err := errors.Join(ackErr, reportErr); err != nil {
 		return recheck, err
 	}
-	if text != l.lease.object.GetAnnotations()[ledger.AckAnnotation] {
-		if err := l.lease.store(ctx, text); err != nil {
+	stored := l.lease.object.GetAnnotations()
+	if ackText != stored[ledger.AckAnnotation] || reportText != stored[ledger.ReportAnnotation] {
+		if err := l.lease.store(ctx, ackText, reportText); err != nil {
 			return recheck, err
 		}
+	}
+	if ackText != stored[ledger.AckAnnotation] {
 		l.Log.Info("Acknowledged", zap.Int64("epoch", ack.Epoch), zap.String("shard", l.State.Shard()),
 			zap.Bool("leading", !ack.LeadingSince.IsZero()), zap.Bool("draining", ack.Draining), zap.Bool("stopped", ack.Stopped))
 	}
-	if report.Servable && !stopped {
+	if standing.Servable && !stopped {
 		l.open()
 	}
-	return report.Recheck, nil
+	return standing.Recheck, nil
 }
 
 // lease is the pod's Lease, written by compare-and-swap from one goroutine at a time.
@@ -119,11 +126,12 @@ func (l *lease) load(ctx context.Context) error {
 	return nil
 }
 
-func (l *lease) store(ctx context.Context, ack string) error {
+func (l *lease) store(ctx context.Context, ack, report string) error {
 	object := l.object
 	l.object = nil
 	err := errors.Join(
 		unstructured.SetNestedField(object.Object, ack, "metadata", "annotations", ledger.AckAnnotation),
+		unstructured.SetNestedField(object.Object, report, "metadata", "annotations", ledger.ReportAnnotation),
 		unstructured.SetNestedField(object.Object, time.Now().UTC().Format(metav1.RFC3339Micro), "spec", "renewTime"))
 	if err != nil {
 		return err

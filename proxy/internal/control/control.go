@@ -3,12 +3,11 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"maps"
-	"slices"
-	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -33,9 +32,10 @@ type Options struct {
 	State                      *state.State
 	Metrics                    *metrics.Metrics
 	Log                        *zap.Logger
-	// Apply is given each version of the ledger before it is acknowledged, and Report adds to each acknowledgement.
-	Apply  func(*ledger.Ledger) error
-	Report func(*ledger.Ack)
+	// Apply is given each version of the ledger before it is acknowledged.
+	Apply func(*ledger.Ledger) error
+	// Reporters each fill in their part of the report.
+	Reporters []func(*ledger.Report)
 	// Release gives up the shard's lock.
 	Release func(context.Context) error
 }
@@ -49,13 +49,14 @@ type Loop struct {
 	open    func()
 	reread  chan struct{}
 
-	mu       sync.Mutex
-	problems map[string]string
+	// ledgerProblem says why the latest ledger is not in force.
+	ledgerProblem atomic.Pointer[string]
 }
 
 // New returns a Loop that does nothing until it is run.
 func New(opts Options) *Loop {
-	l := &Loop{Options: opts, started: time.Now().UTC(), ready: make(chan struct{}), reread: make(chan struct{}, 1), problems: map[string]string{}}
+	l := &Loop{Options: opts, started: time.Now().UTC(), ready: make(chan struct{}), reread: make(chan struct{}, 1)}
+	l.ledgerProblem.Store(new(string))
 	l.lease = lease{client: opts.Client.Resource(election.Lease.Resource()).Namespace(opts.Namespace), name: ledger.AckLeaseName(opts.PodUID), first: opts.State.Resume}
 	l.open = sync.OnceFunc(func() {
 		l.Log.Info("The operator may start", zap.String("shard", l.State.Shard()))
@@ -67,29 +68,13 @@ func New(opts Options) *Loop {
 // Ready is closed once the operator may be served.
 func (l *Loop) Ready() <-chan struct{} { return l.ready }
 
-// Open lets the operator be served without running the loop.
-func (l *Loop) Open() { l.open() }
-
-// SetProblem reports to the manager what is wrong with one topic. An empty text withdraws it.
-func (l *Loop) SetProblem(topic, text string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.problems[topic] == text {
-		return
+func (l *Loop) report() *ledger.Report {
+	report := &ledger.Report{}
+	for _, fill := range l.Reporters {
+		fill(report)
 	}
-	if text == "" {
-		delete(l.problems, topic)
-	} else {
-		l.problems[topic] = text
-		l.Log.Error(text)
-	}
-	l.State.Notify()
-}
-
-func (l *Loop) problem() string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return strings.Join(slices.Sorted(maps.Values(l.problems)), "; ")
+	report.Problem = cmp.Or(*l.ledgerProblem.Load(), report.Problem)
+	return report
 }
 
 // Run works until ctx ends. Then it closes the fence, waits for the writes under way, releases the lock, and says so.

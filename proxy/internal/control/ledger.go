@@ -87,17 +87,18 @@ func (l *Loop) apply(configMap *unstructured.Unstructured) {
 		// Breakers come first, so that they hold from the operator's first request.
 		err = l.Apply(stored)
 		l.State.Apply(stored, l.PodUID)
-		if entry := stored.Pods[l.PodUID]; entry != nil && entry.Epoch < l.State.Report().Ack.Epoch {
+		if entry := stored.Pods[l.PodUID]; entry != nil && entry.Epoch < l.State.Standing().Ack.Epoch {
 			l.rereadLease()
 		}
 	}
+	problem, valid := "", 1.0
 	if err != nil {
-		l.Metrics.RulesValid.Set(0)
-		l.SetProblem("rules", fmt.Sprintf("the proxy keeps its last good rules, because it cannot use ConfigMap %s: %v", ledger.ConfigMapName, err))
-		return
+		problem, valid = fmt.Sprintf("the proxy keeps its last good rules, because it cannot use ConfigMap %s: %v", ledger.ConfigMapName, err), 0
 	}
-	l.Metrics.RulesValid.Set(1)
-	l.SetProblem("rules", "")
+	if l.Metrics.RulesValid.Set(valid); *l.ledgerProblem.Swap(&problem) != problem && err != nil {
+		l.Log.Error(problem)
+	}
+	l.State.Notify()
 }
 
 // rereadLease is called when etcd may have been restored. The Lease then holds an older acknowledgement, and the manager

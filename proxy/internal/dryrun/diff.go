@@ -2,6 +2,8 @@ package dryrun
 
 import (
 	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -20,7 +22,7 @@ var bookkeeping = []string{"kind", "apiVersion", "metadata.managedFields", "meta
 type members = map[string]json.RawMessage
 
 // diff lists the fields in which two objects differ. Of a Secret it shows only labels, since annotations often repeat the data.
-func diff(old, updated []byte, secret bool) ([]preview.Field, error) {
+func (c *Copy) diff(old, updated []byte, secret bool) ([]preview.Field, error) {
 	if !json.Valid(old) || !json.Valid(updated) {
 		return nil, fmt.Errorf("the apiserver's answer is not JSON")
 	}
@@ -33,8 +35,10 @@ func diff(old, updated []byte, secret bool) ([]preview.Field, error) {
 		before, after, ok := children(old, updated)
 		if !ok {
 			hide := secret && !strings.HasPrefix(path, "metadata.labels")
-			if field := (preview.Field{Path: path, Old: show(old, hide), New: show(updated, hide)}); hide || compact(old) != compact(updated) {
-				fields = append(fields, field)
+			if was, is := compact(old), compact(updated); was != is {
+				digest := sha256.Sum256([]byte(c.spec.Key + preview.Mask(is, c.pod)))
+				was, is = show(was, is, hide), show(is, was, hide)
+				fields = append(fields, preview.Field{Path: path, Old: was, New: is, Digest: hex.EncodeToString(digest[:8])})
 			}
 			return
 		}
@@ -91,11 +95,19 @@ func compact(value json.RawMessage) string {
 	return text.String()
 }
 
-func show(value json.RawMessage, hide bool) string {
-	if hide && value != nil {
+// show cuts a value short around the first place in which it differs from the other.
+func show(value, other string, hide bool) string {
+	if hide && value != "" {
 		return preview.Hidden
 	}
-	return shorten(compact(value))
+	same := 0
+	for same < min(len(value), len(other)) && value[same] == other[same] {
+		same++
+	}
+	if same > maxValue/2 && max(len(value), len(other)) > maxValue {
+		value = "…" + strings.ToValidUTF8(value[same-maxValue/4:], "")
+	}
+	return shorten(value)
 }
 
 func shorten(text string) string {

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"ctrlmesh.dev/ctrlmesh/internal/preview"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/findings"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 )
 
@@ -25,14 +26,15 @@ var dryRunSubresources = []string{"", "status", "scale", "finalize", "approval",
 // Copy is the state of one preview copy.
 type Copy struct {
 	spec    *preview.Spec
+	pod     string
 	limiter *rate.Limiter
 	journal *journal
 	locks   locks
 }
 
 // New returns the state of a copy that has done nothing yet.
-func New(spec *preview.Spec) *Copy {
-	return &Copy{spec: spec, limiter: rate.NewLimiter(requestsPerSecond, requestsPerSecond), journal: newJournal()}
+func New(spec *preview.Spec, pod string) *Copy {
+	return &Copy{spec: spec, pod: pod, limiter: rate.NewLimiter(requestsPerSecond, requestsPerSecond), journal: newJournal()}
 }
 
 // Pace is the stage that bounds the rate of requests, notices new ones, and drops Events.
@@ -41,7 +43,7 @@ func (c *Copy) Pace(r *http.Request, next http.RoundTripper) (*http.Response, er
 		return nil, request.ErrAbort
 	}
 	info := request.From(r.Context())
-	if info.IsWrite() && info.Resource == "events" && (info.APIGroup == "" || info.APIGroup == "events.k8s.io") {
+	if info.IsWrite() && info.IsEvent() {
 		return dropEvent(info), nil
 	}
 	first := c.journal.noteRequest(info)
@@ -103,6 +105,6 @@ func (c *Copy) untried(info *request.Info, why string) *http.Response {
 }
 
 // NoteRefusal records a write that the fence has refused.
-func (c *Copy) NoteRefusal(info *request.Info, why string) {
-	c.journal.add(preview.Finding{Action: preview.Refuse, Object: objectOf(info), Message: why})
+func (c *Copy) NoteRefusal(info *request.Info, refusal findings.Refusal) {
+	c.journal.add(preview.Finding{Action: preview.Refuse, Object: objectOf(info), Message: refusal.Why})
 }

@@ -32,7 +32,7 @@ func (accepting) RoundTrip(*http.Request) (*http.Response, error) { return succe
 // The clock is simulated.
 func TestTheRateIsBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c, start := New(&preview.Spec{}), time.Now()
+		c, start := New(&preview.Spec{}, "copy"), time.Now()
 		r := httptest.NewRequestWithContext(request.With(context.Background(), &request.Info{}), http.MethodGet, "/", nil)
 		for range 11 * requestsPerSecond {
 			_, err := c.Pace(r, accepting{})
@@ -55,17 +55,32 @@ func TestDiff(t *testing.T) {
 		"an empty object":  {`{}`, `{"a":{}}`, []preview.Field{{Path: "a", New: "{}"}}},
 		"a change of type": {`{"a":{"b":1}}`, `{"a":"b"}`, []preview.Field{{Path: "a", Old: `{"b":1}`, New: `"b"`}}},
 	} {
-		fields, err := diff([]byte(test.old), []byte(test.updated), false)
+		fields, err := New(&preview.Spec{}, "copy").diff([]byte(test.old), []byte(test.updated), false)
 		require.NoError(t, err)
+		for i := range fields {
+			fields[i].Digest = ""
+		}
 		require.Equal(t, test.want, fields, name)
 	}
+}
+
+func TestDiffSeesAChangeLateInALongValue(t *testing.T) {
+	setting := func(pod, end string) preview.Field {
+		fields, err := New(&preview.Spec{}, pod).diff([]byte(`{"a":"old"}`), []byte(`{"a":"`+strings.Repeat("x", 5000)+end+`"}`), false)
+		require.NoError(t, err)
+		require.Len(t, fields, 1)
+		return fields[0]
+	}
+	require.NotEqual(t, setting("one", "1").Digest, setting("two", "2").Digest)
+	require.Equal(t, setting("one", "1").Digest, setting("two", "1").Digest)
+	require.Equal(t, setting("copy-one", "by copy-one").Digest, setting("copy-two", "by copy-two").Digest, "each copy has its own name")
 }
 
 // Whatever a Secret holds outside its labels, no value is shown.
 func FuzzDiffHidesSecrets(f *testing.F) {
 	f.Add([]byte(`{"data":{"a":"b"}}`), []byte(`{"data":{"a":"c"},"metadata":{"annotations":[{"name":"x"}]}}`))
 	f.Fuzz(func(t *testing.T, old, updated []byte) {
-		fields, _ := diff(old, updated, true)
+		fields, _ := New(&preview.Spec{}, "copy").diff(old, updated, true)
 		for _, field := range fields {
 			if !strings.HasPrefix(field.Path, "metadata.labels") {
 				require.Subset(t, []string{"", preview.Hidden}, []string{field.Old, field.New})

@@ -1,7 +1,6 @@
 package dryrun
 
 import (
-	"bytes"
 	"fmt"
 	"net/http"
 	"slices"
@@ -14,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/lock"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/wire"
 )
@@ -43,27 +43,26 @@ func (l *locks) names() (wanted, held []election.Lock) {
 	return slices.Clone(l.wanted), slices.Clone(l.held)
 }
 
-// Locks is the stage that answers requests for a Lease, and for a ConfigMap with a leader's record.
+// Locks is the stage that answers requests for the Lease or ConfigMap of an election.
 func (c *Copy) Locks(r *http.Request, next http.RoundTripper) (*http.Response, error) {
 	info := request.From(r.Context())
 	if info.Subresource != "" || info.Verb != request.Get && (!info.IsWrite() || info.Verb == request.DeleteCollection) {
 		return next.RoundTrip(r)
 	}
-	switch info.GroupResource() {
-	case election.Lease.Resource().GroupResource():
-		if info.Namespace != "kube-node-lease" { // Those are heartbeats, which an operator may want to read.
-			return c.locks.serve(lockOf(election.Lease, info), info), nil
-		}
-	case election.ConfigMap.Resource().GroupResource():
-		lock, record := lockOf(election.ConfigMap, info), []byte(`"`+election.RecordAnnotation+`"`)
-		if wanted, _ := c.locks.names(); slices.Contains(wanted, lock) || bytes.Contains(info.Body, []byte(election.RecordAnnotation)) {
-			return c.locks.serve(lock, info), nil
-		}
-		if info.Verb == request.Get {
-			stored, err := send(request.NewLookup(r, info.Name, nil, jsonType), next)
-			if err == nil && bytes.Contains(stored.body, record) {
-				return c.locks.serve(lock, info), nil
-			}
+	kind := election.Lease
+	if info.GroupResource() == election.ConfigMap.Resource().GroupResource() {
+		kind = election.ConfigMap
+	} else if info.GroupResource() != kind.Resource().GroupResource() {
+		return next.RoundTrip(r)
+	}
+	named := lockOf(kind, info)
+	if wanted, _ := c.locks.names(); slices.Contains(wanted, named) || lock.IsElection(kind, info.ContentType, info.Body) {
+		return c.locks.serve(named, info), nil
+	}
+	if info.Verb == request.Get {
+		stored, err := send(request.NewLookup(r, info.Name, nil, jsonType), next)
+		if err == nil && lock.IsElection(kind, jsonType, stored.body) {
+			return c.locks.serve(named, info), nil
 		}
 	}
 	return next.RoundTrip(r)

@@ -80,7 +80,7 @@ func (c *Copy) tryWrite(r *http.Request, next http.RoundTripper) (*http.Response
 			finding.Action = preview.Change
 			if stored == nil {
 				finding.Message = "the operator may not read the stored object, so the difference is unknown"
-			} else if finding.Fields, err = diff(stored, result.body, isSecret(info)); err != nil {
+			} else if finding.Fields, err = c.diff(stored, result.body, isSecret(info)); err != nil {
 				return nil, err
 			}
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/observe"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 )
 
@@ -28,9 +29,7 @@ func TestLeaks(t *testing.T) {
 		r = r.WithContext(request.With(r.Context(), info))
 		require.Nil(t, request.Receive(r))
 		var got string
-		stage := WatchForLeaks("127.0.0.1:14721", func(object string) { got = object })
-		_, err = stage(r, answerer(func(*http.Request) *http.Response { return &http.Response{StatusCode: http.StatusCreated} }))
-		require.NoError(t, err)
+		Leaks{"127.0.0.1:14721", func(object string) { got = object }}.Finished(&observe.Request{Info: info, Code: http.StatusCreated})
 		assert.Equal(t, test.want, got, test)
 	}
 }

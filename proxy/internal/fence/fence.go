@@ -13,8 +13,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/state"
-	"ctrlmesh.dev/ctrlmesh/proxy/internal/keys"
-	"ctrlmesh.dev/ctrlmesh/proxy/internal/load"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/findings"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 )
 
@@ -24,64 +23,81 @@ const answerTimeout = ledger.WriteTimeout + 5*time.Second
 // Fence guards the writes of one pod.
 type Fence struct {
 	State *state.State
-	Keys  *keys.Store
-	Load  *load.Meter
-	// Refused is told of each write that is fenced off, and why.
-	Refused func(info *request.Info, why string)
+	// Refused is told of each write that is fenced off. Its Cause is "" if a handover explains it.
+	Refused func(*request.Info, findings.Refusal)
+}
+
+// write is a request that has yet to be judged.
+type write struct {
+	r      *http.Request
+	target state.Target
 }
 
 // Stage is the fence's place in the chain.
 func (f *Fence) Stage(r *http.Request, next http.RoundTripper) (*http.Response, error) {
-	info := request.From(r.Context())
-	if !info.IsWrite() || info.DryRun || info.IsConnect() {
+	if info := request.From(r.Context()); !info.IsWrite() || info.DryRun || info.IsConnect() {
 		return next.RoundTrip(r)
 	}
-	target, access := targetOf(info), f.State.Snapshot().Access
-	fenced := access != nil && !info.Lock && access.Fenced(target.Resource)
-	var resource *ownership.Resource
-	if fenced {
-		resource = cmp.Or(access.View.Layout.Resource(target.Resource), access.Current.Resource(target.Resource))
-	}
-	if resource != nil && resource.HasKeys() && !access.MayWrite(target.Resource, target.Object) {
-		key, refusal, err := f.findKey(r, resource, next)
-		if refusal != nil || err != nil {
-			return refusal, err
-		}
-		target.Key = key
-	}
-	if fenced && info.Verb == request.Create && target.Name == "" {
-		var err error
-		if r, err = nameCreate(r, access, &target); err != nil {
-			return request.BadRequest("cannot find the object's name in the request's body", err), nil
-		}
+	w, refusal, err := f.prepare(r)
+	if refusal != nil || err != nil {
+		return refusal, err
 	}
 	if r.Context().Err() != nil {
 		return nil, request.ErrAbort // The client gave up while it was delayed, and nothing has been sent.
 	}
-	write, verdict := f.State.BeginWrite(target)
+	begun, verdict := f.State.BeginWrite(w.target)
 	if verdict != state.Allowed {
-		return f.refuse(info, target, verdict), nil
+		return f.refuse(w, verdict), nil
 	}
-
-	if resource != nil && !resource.ReadAll {
-		f.Load.CountWrite(resource.UnitOf(target.Object))
-	}
-
 	// A cancelled write may land all the same, and nobody would know when. So it runs to its end.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), answerTimeout)
-	resp, err := next.RoundTrip(r.WithContext(ctx))
-	write.End(mayStillLand(resp, err))
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(w.r.Context()), answerTimeout)
+	resp, err := next.RoundTrip(w.r.WithContext(ctx))
+	begun.End(mayStillLand(resp, err))
 	request.OnClose(resp, cancel)
-
-	if access != nil && !fenced && !target.Incidental && !info.OtherLock && err == nil && resp.StatusCode < http.StatusBadRequest {
-		f.State.NoteUnlistedWrite(target.Resource.String())
-	}
 	return resp, err
 }
 
-func targetOf(info *request.Info) state.Target {
-	object := ownership.Object{Namespace: info.ObjectNamespace(), Name: info.Name}
-	return state.Target{Resource: info.GroupResource(), Object: object, Lock: info.Lock, Incidental: info.IsIncidental()}
+// Screen returns the answer to a request that Stage would not send on now, or nil. It lets a breaker spend nothing on it.
+func (f *Fence) Screen(r *http.Request) *http.Response {
+	if info := request.From(r.Context()); info == nil || !info.IsWrite() || info.DryRun || info.IsConnect() {
+		return nil
+	}
+	w, refusal, err := f.prepare(r)
+	if refusal != nil || err != nil {
+		return refusal // Stage will meet the same error.
+	}
+	if verdict := f.State.Judge(w.target); verdict != state.Allowed {
+		return f.refuse(w, verdict)
+	}
+	return nil
+}
+
+// prepare finds out what a write is for. With a response, it is not to be sent.
+func (f *Fence) prepare(r *http.Request) (w write, refusal *http.Response, err error) {
+	info, access := request.From(r.Context()), f.State.Snapshot().Access
+	w = write{r, state.Target{
+		Resource: info.GroupResource(), Object: ownership.Object{Namespace: info.ObjectNamespace(), Name: info.Name},
+		Lock: info.Lock, Incidental: info.IsIncidental(),
+	}}
+	if access == nil || info.Lock {
+		return w, nil, nil
+	}
+	if !access.Fenced(w.target.Resource) {
+		refusal, err = f.guardUnlisted(w, access.View)
+		return w, refusal, err
+	}
+	resource := cmp.Or(access.View.Layout.Resource(w.target.Resource), access.Current.Resource(w.target.Resource))
+	if resource != nil && resource.HasKeys() && !access.MayWrite(w.target.Resource, w.target.Object) {
+		if w.target.Key, refusal, err = findKey(info, resource); refusal != nil || err != nil {
+			return w, refusal, err
+		}
+	}
+	if info.Verb == request.Create && w.target.Name == "" {
+		if w.r, err = nameCreate(r, access, &w.target); err != nil {
+			return w, request.BadRequest("cannot find the object's name in the request's body", err), nil
+		}
+	}
+	return w, nil, nil
 }
 
 // mayStillLand reports whether a write may be stored later, for all that its answer says. A 5xx can mean that the

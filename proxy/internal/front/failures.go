@@ -18,6 +18,7 @@ func AnswerFailures(log *zap.Logger) request.Stage {
 			return resp, err
 		}
 		logFailure(log, r, err)
+		request.From(r.Context()).Unanswered = true
 		return failure(r, err), nil
 	}
 }

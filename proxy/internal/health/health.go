@@ -1,101 +1,128 @@
-// Package health measures how well the operator works, from what passes the proxy: how many of its writes fail, and how
-// long a new object or generation waits for its next write.
+// Package health measures how well the operator works, from what passes the proxy: whether its reads succeed, how many of
+// its writes fail, and how long a new object or generation waits for its next write.
 package health
 
 import (
-	"net/http"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
-	"ctrlmesh.dev/ctrlmesh/proxy/internal/objectmap"
+	"ctrlmesh.dev/ctrlmesh/internal/state"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/observe"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 )
 
-// reportEvery is how often the figures are acknowledged during a check.
-const reportEvery = 2 * time.Second
+const (
+	// reportEvery is how often the figures are reported during a check.
+	reportEvery = 2 * time.Second
+	// startupTime is counted from the last report at which the pod did not lead. It leaves a new leader at least two
+	// seconds to begin its lists and watches.
+	startupTime = reportEvery + 2*time.Second
+)
 
-// Monitor is safe for concurrent use.
+// Monitor is an observer.
 type Monitor struct {
-	// Leading says whether the pod may write its shard's objects.
-	Leading func() bool
+	State *state.State
 	// Answered is told of each lag as it ends.
 	Answered func(schema.GroupResource, time.Duration)
-	// Changed asks for a new acknowledgement. It must not block.
-	Changed func()
 
 	mu        sync.Mutex
 	view      *ownership.View
 	resources map[schema.GroupResource]*resource
-	// counts are those of the check that began at since.
-	counts    ledger.Health
-	since     time.Time
+	failures  failures
+	// readsSharded means that a list or watch of a sharded resource has succeeded.
+	readsSharded bool
+	// lookedAtLease and wroteLease tell an unsharded standby, whose lock the proxy does not know.
+	lookedAtLease, wroteLease bool
+
+	check     check
 	condition string
 	report    *ledger.Health
 	next      *time.Timer
 }
 
-// Stage comes before every stage that can refuse a write, so that it sees what the operator sees.
-func (m *Monitor) Stage(r *http.Request, next http.RoundTripper) (*http.Response, error) {
-	info := request.From(r.Context())
-	if !info.IsWrite() || info.DryRun || info.IsConnect() || info.IsIncidental() {
-		return next.RoundTrip(r)
-	}
-	id, sent := objectmap.IDOf(info.ObjectNamespace(), info.Name), time.Now()
-	edits := info.Subresource == "" || info.Subresource == "scale"
-	if edits {
-		m.markEdited(info.GroupResource(), id, true)
-	}
-	resp, err := next.RoundTrip(r)
-	stored := err == nil && resp.StatusCode < http.StatusBadRequest
-	failed := !stored && (err != nil || resp.StatusCode != http.StatusNotFound && resp.StatusCode != http.StatusConflict)
-	if edits && !stored {
-		m.markEdited(info.GroupResource(), id, false)
-	}
-
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.counts.Writes++; failed {
-		m.counts.FailedWrites++
-	} else {
-		m.answer(info.GroupResource(), id, sent)
-	}
-	return resp, err
+// check is what has been counted for one Check of the pod's entry.
+type check struct {
+	id                     int64
+	since, leadingSince    time.Time
+	writes, stored, failed int64
 }
 
-// Check takes the Check and CheckCondition of the pod's entry.
-func (m *Monitor) Check(check int64, condition string) {
+// Finished implements observe.Observer.
+func (m *Monitor) Finished(r *observe.Request) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if check == m.counts.Check && condition == m.condition {
+	switch {
+	case r.GroupResource() == election.Lease.Resource().GroupResource():
+		m.lookedAtLease, m.wroteLease = m.lookedAtLease || r.Verb == request.Get, m.wroteLease || r.Stored()
+	case r.Lock:
+	case r.IsList() || r.IsWatch():
+		m.failures.noteRead(r)
+	case r.Changes() && !r.IsIncidental():
+		m.noteWrite(r)
+	}
+}
+
+func (m *Monitor) noteWrite(r *observe.Request) {
+	switch m.failures.noteWrite(r) {
+	case excused:
+		m.excuseWaits(r)
+		return
+	case stored:
+		m.check.stored++
+		m.answer(r)
+	case failed:
+		m.check.failed++
+	case missed:
+	}
+	m.check.writes++
+}
+
+// Check takes the Check and CheckCondition of the pod's entry, and what its rollout excuses.
+func (m *Monitor) Check(id int64, condition string, excused []ledger.TaskID) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.failures.excused = excused; id == m.check.id && condition == m.condition {
 		return
 	}
-	m.counts, m.since, m.condition = ledger.Health{Check: check}, time.Now(), condition
+	m.check, m.condition = check{id: id, since: time.Now()}, condition
 	for _, r := range m.resources {
-		r.worst, r.unmet = 0, waits{}
+		r.worst, r.answered, r.unmet = 0, false, waits{}
 	}
 	m.refresh()
 }
 
 // refresh makes the next report, and goes on doing so for as long as there is a check.
 func (m *Monitor) refresh() {
-	defer m.Changed()
+	defer m.State.Notify()
 	if m.next != nil {
 		m.next.Stop()
 	}
-	if m.report = nil; m.counts.Check == 0 {
+	if m.report = nil; m.check.id == 0 {
 		return
 	}
-	m.report = new(m.counts)
-	m.report.Lag = map[string]time.Duration{}
+	if !m.State.Leading() || m.check.leadingSince.IsZero() {
+		m.check.leadingSince = time.Now()
+	}
+	m.report = &ledger.Health{
+		Check: m.check.id, Writes: m.check.writes, StoredWrites: m.check.stored, FailedWrites: m.check.failed, Lag: map[string]time.Duration{},
+		Started: time.Since(m.check.leadingSince) >= startupTime, Reading: m.readsSharded, FailingRead: m.failures.worstRead(),
+	}
 	for name, r := range m.resources {
-		if lag := max(r.worst, r.waiting.longest(m.since), r.unmet.longest(m.since)); lag > 0 {
+		if lag := max(r.worst, r.waiting.longest(m.check.since), r.unmet.longest(m.check.since)); lag > 0 {
 			m.report.Lag[name.String()] = lag.Round(time.Millisecond)
 		}
+		if r.answered {
+			m.report.Answered = append(m.report.Answered, name.String())
+		}
 	}
+	slices.Sort(m.report.Answered)
 	m.next = time.AfterFunc(reportEvery, func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
@@ -103,9 +130,9 @@ func (m *Monitor) refresh() {
 	})
 }
 
-// Report is nil without a check.
-func (m *Monitor) Report() *ledger.Health {
+// Report fills in Failing and, during a check, Health.
+func (m *Monitor) Report(report *ledger.Report) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.report
+	report.Health, report.Failing = m.report, slices.Sorted(maps.Keys(m.failures.failing))
 }

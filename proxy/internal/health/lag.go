@@ -1,6 +1,7 @@
 package health
 
 import (
+	"cmp"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -8,7 +9,7 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/objectmap"
-	"ctrlmesh.dev/ctrlmesh/proxy/internal/wire"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/observe"
 )
 
 // Limits for each resource. Objects beyond them are not timed.
@@ -25,73 +26,71 @@ type resource struct {
 	objects objectmap.Map[object]
 	// waiting are those that no write has answered, and unmet those that lack the check's condition.
 	waiting, unmet waits
-	// worst is the longest wait that has ended in this check.
-	worst   time.Duration
-	watches int
+	// worst is the longest wait that has ended in this check. answered means that one has, with the condition if there is one.
+	worst    time.Duration
+	answered bool
+	watches  int
 }
 
-// waits has the time of the event with which each object's wait began.
-type waits struct {
-	objectmap.Map[time.Time]
-	nextSweep time.Time
-}
-
+// object keeps the low halves of its numbers, which is enough to tell one from the next.
 type object struct {
 	generation uint32
-	// edited means that the operator has written the object since its last event. The generation that follows is its own.
-	edited bool
+	// written is the resourceVersion of the operator's last edit. A generation that comes with it is the operator's own.
+	written uint32
 }
 
-// Stream follows one list or watch.
-type Stream struct {
+// follower times the objects of one list or watch.
+type follower struct {
+	*observe.Stream
 	monitor  *Monitor
 	resource *resource
-	watch    bool
-	// initial is true while the objects that come are those that existed before.
-	initial bool
 }
 
-// Begin starts to follow a list or watch. afresh says that it begins with all existing objects.
-func (m *Monitor) Begin(view *ownership.View, name schema.GroupResource, isWatch, afresh bool) *Stream {
+// Opened implements observe.StreamObserver. In a sharded pod, only sharded resources are timed.
+func (m *Monitor) Opened(stream *observe.Stream) observe.Follower {
+	if stream.View != nil && stream.Split == nil || stream.IsIncidental() && stream.Split == nil {
+		return nil
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.view == nil || !m.view.Equal(view) {
-		m.view, m.resources = view, map[schema.GroupResource]*resource{}
+	if m.resources == nil || stream.View != nil && (m.view == nil || !m.view.Equal(stream.View)) {
+		m.view, m.resources = stream.View, map[schema.GroupResource]*resource{}
 	}
-	r := m.resources[name]
-	if r == nil {
-		r = &resource{}
-		m.resources[name] = r
+	r := cmp.Or(m.resources[stream.GroupResource()], &resource{})
+	m.resources[stream.GroupResource()], m.readsSharded = r, stream.Split != nil
+	if stream.Afresh && r.watches == 0 {
+		*r = resource{worst: r.worst, answered: r.answered} // Objects may have been deleted unseen.
 	}
-	if afresh && r.watches == 0 {
-		*r = resource{worst: r.worst} // Objects may have been deleted unseen.
-	}
-	if isWatch {
+	if stream.IsWatch() {
 		r.watches++
 	}
-	return &Stream{monitor: m, resource: r, watch: isWatch, initial: afresh || !isWatch}
+	return &follower{stream, m, r}
 }
 
-// EndInitial is called for a bookmark, which comes after the existing objects.
-func (s *Stream) EndInitial() { s.initial = false }
-
-// End is called when a watch closes.
-func (s *Stream) End() {
-	s.monitor.mu.Lock()
-	defer s.monitor.mu.Unlock()
-	if s.watch {
-		s.resource.watches--
+func (f *follower) Closed() {
+	if f.IsWatch() {
+		f.monitor.mu.Lock()
+		defer f.monitor.mu.Unlock()
+		f.resource.watches--
 	}
 }
 
-// Note takes an object on its way to the operator, which is the only one that may write it.
-func (s *Stream) Note(item wire.Item) {
-	s.initial = s.initial && (item.Event == "" || item.Event == watch.Added)
-	id, generation, r := objectmap.IDOf(item.Namespace, item.Name), uint32(item.Generation()), s.resource
-	timed := !s.initial && s.monitor.Leading()
+// works reports whether the pod is the one that should answer changes.
+func (m *Monitor) works(view *ownership.View) bool {
+	if view == nil {
+		return m.wroteLease || !m.lookedAtLease
+	}
+	return m.State.Leading()
+}
 
-	s.monitor.mu.Lock()
-	defer s.monitor.mu.Unlock()
+// Delivered begins a wait for a new object or generation, if the operator is the only one that may write it.
+func (f *follower) Delivered(item *observe.Object) {
+	if item.Event != watch.Deleted && f.View != nil && !f.View.WritesAlone(f.Split, f.Identity(item)) {
+		return
+	}
+	id, generation, r := objectmap.IDOf(item.Namespace, item.Name), uint32(item.Generation()), f.resource
+	f.monitor.mu.Lock()
+	defer f.monitor.mu.Unlock()
 	if item.Event == watch.Deleted {
 		r.objects.Delete(id)
 		r.waiting.Delete(id)
@@ -100,73 +99,65 @@ func (s *Stream) Note(item wire.Item) {
 	}
 	before, known := r.objects.Get(id)
 	if generation > 0 && (known || r.objects.Len() < maxObjects) {
-		r.objects.Set(id, object{generation: max(generation, before.generation)})
+		r.objects.Set(id, object{max(generation, before.generation), before.written})
 	}
-	isNew := item.Event == watch.Added && !known || known && generation > before.generation && !before.edited
-	if timed && isNew {
-		r.waiting.begin(id)
+	isNew := item.Event == watch.Added && !known || known && generation > before.generation
+	if isNew && !item.Initial && f.monitor.works(f.View) && !before.wrote(item.Version()) {
+		if r.waiting.begin(id, item.Version()); f.monitor.condition != "" {
+			r.unmet.begin(id, item.Version())
+		}
 	}
-	if condition := s.monitor.condition; condition != "" {
-		if timed && isNew {
-			r.unmet.begin(id)
-		}
-		if since, unmet := r.unmet.Get(id); unmet && !item.Lacks(condition) {
-			r.unmet.Delete(id)
-			r.worst = max(r.worst, time.Since(since))
-		}
+	if unmet, found := r.unmet.Get(id); found && !item.Lacks(f.monitor.condition) {
+		r.unmet.Delete(id)
+		r.worst, r.answered = max(r.worst, time.Since(unmet.since)), r.answered || !isNew
 	}
 }
 
-// begin leaves a wait that has begun as it is.
-func (w *waits) begin(id objectmap.ID) {
-	now := time.Now()
-	if now.After(w.nextSweep) {
-		w.nextSweep = now.Add(time.Minute)
-		for other, since := range w.All() {
-			if now.Sub(since) > maxLag {
-				w.Delete(other)
-			}
-		}
-	}
-	if _, begun := w.Get(id); !begun && w.Len() < maxWaiting {
-		w.Set(id, now)
-	}
+// wrote reports whether the operator's last edit gave a version, or came shortly after it and so has taken it into account.
+func (o object) wrote(version uint64) bool {
+	const recent = 1 << 20
+	return o.written != 0 && o.written-uint32(version) < recent
 }
 
-// longest counts only the waits that began after a moment.
-func (w *waits) longest(after time.Time) (longest time.Duration) {
-	for _, since := range w.All() {
-		if since.After(after) {
-			longest = max(longest, time.Since(since))
-		}
-	}
-	return longest
-}
-
-func (m *Monitor) markEdited(name schema.GroupResource, id objectmap.ID, edited bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if r := m.resources[name]; r != nil {
-		if known, found := r.objects.Get(id); found {
-			r.objects.Set(id, object{known.generation, edited})
-		}
-	}
-}
-
-// answer ends an object's wait, unless the write was sent before the event came.
-func (m *Monitor) answer(name schema.GroupResource, id objectmap.ID, sent time.Time) {
-	r := m.resources[name]
+// answer takes a stored write. It ends its object's wait, unless it was sent before the event came.
+func (m *Monitor) answer(write *observe.Request) {
+	r := m.resources[write.GroupResource()]
 	if r == nil {
 		return
 	}
-	since, begun := r.waiting.Get(id)
-	if !begun || sent.Before(since) {
-		return
+	id, version := objectmap.IDOf(write.ObjectNamespace(), write.Name), write.Result.Version()
+	if known, found := r.objects.Get(id); found && (write.Subresource == "" || write.Subresource == "scale") {
+		r.objects.Set(id, object{known.generation, uint32(version)})
 	}
-	r.waiting.Delete(id)
-	if lag := sent.Sub(since); lag <= maxLag {
-		if m.Answered(name, lag); since.After(m.since) {
-			r.worst = max(r.worst, lag)
+	wait, begun := r.waiting.Get(id)
+	switch lag := write.Sent.Sub(wait.since); {
+	case !begun:
+	case lag >= 0:
+		r.waiting.Delete(id)
+		if lag <= maxLag {
+			m.Answered(write.GroupResource(), lag)
+		}
+		if lag <= maxLag && wait.since.After(m.check.since) {
+			r.worst, r.answered = max(r.worst, lag), r.answered || m.condition == ""
+		}
+	case wait.version == version: // The event of this very write came before its answer.
+		r.waiting.Delete(id)
+		r.unmet.Delete(id)
+	}
+}
+
+// excuseWaits takes a write that any version would have failed at. It stops timing that object and its owners.
+func (m *Monitor) excuseWaits(write *observe.Request) {
+	names := []string{write.TargetName()}
+	if sent, err := write.MetadataInBody(); err == nil {
+		for _, owner := range sent.OwnerReferences {
+			names = append(names, owner.Name)
+		}
+	}
+	for _, r := range m.resources {
+		for _, name := range names {
+			r.waiting.Delete(objectmap.IDOf(write.ObjectNamespace(), name))
+			r.unmet.Delete(objectmap.IDOf(write.ObjectNamespace(), name))
 		}
 	}
 }

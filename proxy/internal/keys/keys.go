@@ -4,12 +4,10 @@ package keys
 
 import (
 	"math"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
@@ -20,33 +18,18 @@ import (
 // departureMemory is how long an object that has left is remembered, for watches that lag behind the first to see it go.
 const departureMemory = 10 * time.Minute
 
-// Store has a Table for each resource with keys. Its zero value is ready to use.
-type Store struct {
-	mu     sync.Mutex
-	tables map[schema.GroupResource]*Table
-}
+// unlisted is the version of an object's departure while only a list that has not brought it says that it is gone.
+const unlisted = math.MaxUint64
 
-// Table returns a resource's table, which starts afresh when the source of its keys changes.
-func (s *Store) Table(resource *ownership.Resource) *Table {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.tables == nil {
-		s.tables = map[schema.GroupResource]*Table{}
-	}
-	name := resource.GroupResource()
-	if s.tables[name] == nil || s.tables[name].source != resource.Key {
-		s.tables[name] = &Table{source: resource.Key}
-	}
-	return s.tables[name]
-}
-
-// Table is one resource's objects. All of the pod's watches of that resource share it.
+// Table is the objects that the operator holds of one scope. The lists and watches of that scope share it: each is sent the
+// same events, whereas under another selector an object comes and goes at other times.
 type Table struct {
 	source ownership.KeySource
 
-	mu        sync.Mutex
-	present   objectmap.Map[entry]
-	departed  objectmap.Map[departure]
+	mu       sync.Mutex
+	present  objectmap.Map[entry]
+	departed objectmap.Map[departure]
+	// watches counts those that are open. watched means that there has been one.
 	watches   int
 	watched   bool
 	nextSweep time.Time
@@ -65,29 +48,9 @@ type departure struct {
 	at      time.Time
 }
 
-// Key returns the key of an object that the operator has been given.
-func (t *Table) Key(namespace, name string) (key ownership.Key, known bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	found, known := t.present.Get(objectmap.IDOf(namespace, name))
-	return ownership.Key{From: t.source, Value: found.key}, known
-}
-
-// Watching counts a watch as open until the returned function is called.
-func (t *Table) Watching() (closed func()) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.watches, t.watched = t.watches+1, true
-	return func() {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.watches--
-	}
-}
-
-// BeginList forgets the objects that were deleted while nothing watched. It marks all as departed, and the list brings
+// beginList forgets the objects that were deleted while nothing watched. It marks all as departed, and the list brings
 // back those that exist. That needs a list of everything, unless no watch depends on the table.
-func (t *Table) BeginList(everything bool) {
+func (t *Table) beginList(everything bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	now := time.Now()
@@ -97,7 +60,7 @@ func (t *Table) BeginList(everything bool) {
 	}
 	for object := range t.present.All() {
 		if t.watched {
-			t.departed.Set(object, departure{math.MaxUint64, now})
+			t.departed.Set(object, departure{unlisted, now})
 		}
 	}
 	t.present = objectmap.Map[entry]{}
@@ -113,8 +76,8 @@ func (t *Table) Judge(item wire.Item, key string, reads bool) wire.Verdict {
 	if !reads && !present && !departed {
 		return wire.Drop
 	}
-	version, _ := strconv.ParseUint(item.ResourceVersion(), 10, 64) // Without one, each counts as the latest.
-	latest := version == 0 || present && version >= known.version || !present && (!departed || version >= left.version || left.version == math.MaxUint64)
+	version := item.Version() // Without one, each counts as the latest.
+	latest := version == 0 || present && version >= known.version || !present && (!departed || version >= left.version || left.version == unlisted)
 	if t.departed.Len() > 0 {
 		t.sweep(time.Now())
 	}
@@ -141,7 +104,9 @@ func (t *Table) Judge(item wire.Item, key string, reads bool) wire.Verdict {
 		if known.key != key {
 			known.key = strings.Clone(key)
 		}
-		t.departed.Delete(object)
+		if left.version == unlisted {
+			t.departed.Delete(object)
+		}
 		t.present.Set(object, entry{known.key, version, arrived})
 	}
 	if arrived {

@@ -2,13 +2,10 @@ package limit
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
-	"ctrlmesh.dev/ctrlmesh/proxy/internal/match"
-	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 )
 
 // verdict is a budget's reply to one request.
@@ -57,9 +54,7 @@ func (a *admission) charge(r *rule, maxWait time.Duration) (v verdict) {
 		r.mu.Lock()
 		v = r.spend(&r.budget, a.opts.Pod, maxWait)
 		r.mu.Unlock()
-		if r.Action == rules.Trip && v.ok {
-			a.noteSpent(r)
-		} else if r.Action == rules.Trip {
+		if r.Action == rules.Trip && !v.ok {
 			a.opts.Changed()
 		}
 	}
@@ -110,48 +105,4 @@ func (a *admission) payShared(run []*rule) {
 	for i, v := range verdicts {
 		a.paid[run[i].usage] = v
 	}
-}
-
-// describe leaves out the rule. Of an outbound call it gives only the host, since a path may hold a secret.
-func (a *admission) describe() rules.Spend {
-	short := func(text string) string { return fmt.Sprintf("%.253s", text) }
-	spend := rules.Spend{Time: time.Now(), Pod: a.opts.Pod.Name}
-	info := request.From(a.ctx)
-	if info == nil {
-		call := match.CallFrom(a.ctx)
-		spend.Verb, spend.Resource = short(call.Method), short(call.Host)
-		return spend
-	}
-	spend.Verb, spend.Resource, spend.Namespace, spend.Name = short(info.Verb), short(info.GroupResource().String()), short(info.ObjectNamespace()), short(info.Name)
-	if info.IsEviction() {
-		spend.Verb = "evict"
-	} else if info.Verb == request.Create && info.Name == "" {
-		spend.Name = short(match.NameInBody(info))
-	}
-	return spend
-}
-
-type ownSpend struct {
-	breakerUID string
-	rules.Spend
-}
-
-func (a *admission) noteSpent(r *rule) {
-	spend := ownSpend{r.breaker.UID, a.describe()}
-	spend.Rule = r.Name
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.spent = append(a.spent[max(0, len(a.spent)+1-rules.MaxSpent):], spend)
-}
-
-// Spent returns the latest requests that spent one of the pod's own Trip budgets in a breaker.
-func (s *Limiter) Spent(breakerUID string) (spent []rules.Spend) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, spend := range s.spent {
-		if spend.breakerUID == breakerUID {
-			spent = append(spent, spend.Spend)
-		}
-	}
-	return spent
 }

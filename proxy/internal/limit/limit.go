@@ -2,6 +2,7 @@
 package limit
 
 import (
+	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -21,6 +22,8 @@ type Options struct {
 	Leases dynamic.ResourceInterface
 	// Changed says that a rule has opened or closed. It must not block.
 	Changed func()
+	// Screen returns the answer to a request that a later stage would not send on, or nil.
+	Screen func(*http.Request) *http.Response
 }
 
 // Limiter enforces the breakers that it was last given.
@@ -28,10 +31,8 @@ type Limiter struct {
 	opts    Options
 	current atomic.Pointer[ruleSet]
 	waiting atomic.Int32
-	started time.Time
-
-	mu sync.Mutex
-	// spent has the latest requests that spent a Trip budget of the pod's own, of all breakers together.
+	mu      sync.Mutex
+	// spent has the latest requests that spent a Trip budget, of all breakers together.
 	spent []ownSpend
 }
 
@@ -68,7 +69,7 @@ type usage struct {
 
 // New returns a Limiter with no breakers.
 func New(opts Options) *Limiter {
-	s := &Limiter{opts: opts, started: time.Now()}
+	s := &Limiter{opts: opts}
 	s.current.Store(&ruleSet{matcher: match.New(nil), replaced: make(chan struct{})})
 	return s
 }
@@ -146,7 +147,7 @@ func (s *Limiter) Statuses() []Status {
 		status := Status{Breaker: &r.breaker.Breaker, Rule: r.BreakerRule}
 		status.Counts = rules.RuleAck{Matched: r.matched.Load(), Delayed: r.delayed.Load(), Refused: r.refused.Load()}
 		if budget := r.known(); r.Action == rules.Trip && budget.Open(r.RecoverAfter, now) {
-			status.Open, status.OpenedHere = true, s.openedHere(budget)
+			status.Open, status.OpenedHere = true, budget.OpenedByUID == s.opts.Pod.UID
 			if !r.Shared {
 				status.Counts.OpenedAt = budget.OpenedAt
 			}
@@ -154,15 +155,6 @@ func (s *Limiter) Statuses() []Status {
 		statuses[i] = status
 	}
 	return statuses
-}
-
-// openedHere does not go by the pod's name alone, which a StatefulSet's next pod has too. The UID is missing if a proxy of
-// release 50b6d0e was the last to write the budget.
-func (s *Limiter) openedHere(budget rules.Budget) bool {
-	if budget.OpenedByUID != "" {
-		return budget.OpenedByUID == s.opts.Pod.UID
-	}
-	return budget.OpenedBy == s.opts.Pod.Name && budget.OpenedAt.After(s.started)
 }
 
 // Waiting returns how many requests a Throttle holds.

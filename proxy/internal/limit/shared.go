@@ -49,6 +49,8 @@ type charge struct {
 	rules   []*rule
 	maxWait time.Duration
 	request rules.Spend
+	// refund gives the request back instead.
+	refund bool
 
 	deadline time.Time
 	// abandoned returns an error once nobody waits for the answer.
@@ -61,6 +63,11 @@ type charge struct {
 func (c *charge) spend(budgets *rules.Budgets, pod rules.PodID) (verdicts []verdict, spent []rules.Spend) {
 	for _, r := range c.rules {
 		budget := budgets.Rules[r.key]
+		if c.refund {
+			budget.Refund()
+			budgets.Rules[r.key] = budget
+			continue
+		}
 		v := r.spend(&budget, pod, c.maxWait)
 		budgets.Rules[r.key], verdicts = budget, append(verdicts, v)
 		if !v.ok {

@@ -26,10 +26,15 @@ const (
 
 // Stage is the breakers' place in the chain.
 func (s *Limiter) Stage(r *http.Request, next http.RoundTripper) (*http.Response, error) {
-	if refusal := s.admit(r); refusal != nil {
+	a := admission{Limiter: s, ctx: r.Context()}
+	if refusal := a.admit(r); refusal != nil {
 		return refusal, nil
 	}
-	return next.RoundTrip(r)
+	resp, err := next.RoundTrip(r)
+	if len(a.spentOn) > 0 {
+		a.settle(resp)
+	}
+	return resp, err
 }
 
 // admission is one request on its way through the rules.
@@ -46,6 +51,9 @@ type admission struct {
 	// applied are the rules that it has met, and paid has the verdicts of shared ones, which come several at a time.
 	applied []*usage
 	paid    map[*usage]verdict
+	// spentOn are the Trip rules whose budgets it has spent, and described is how their lists name it.
+	spentOn   []*rule
+	described rules.Spend
 }
 
 // patience is how much longer Throttle rules may hold the request.
@@ -60,33 +68,47 @@ func (a *admission) patience() time.Duration {
 }
 
 // admit returns the refusal of a request that may not go on, or nil.
-func (s *Limiter) admit(r *http.Request) *http.Response {
-	a := admission{Limiter: s, ctx: r.Context()}
-	if info := request.From(a.ctx); info != nil {
+func (a *admission) admit(r *http.Request) *http.Response {
+	info := request.From(a.ctx)
+	if info != nil {
 		if info.Lock {
 			return nil
 		}
 		a.watch, a.dryRun = info.IsWatch(), info.DryRun
 	}
 	// A request that has waited meets the rules that came meanwhile, but none twice.
-	for latest := s.current.Load(); a.set != latest; latest = s.current.Load() {
+	for latest := a.current.Load(); a.set != latest; latest = a.current.Load() {
 		a.set = latest
-		var finished *breaker
-		hits := a.set.matcher.Match(r)
-		for i, hit := range hits {
-			a.ahead = hits[i+1:]
-			switch rule := &a.set.rules[hit.Rule]; {
-			case rule.breaker == finished:
-			case rule.Action == rules.Allow:
-				rule.matched.Add(1)
+		hits := latest.matcher.WithCascades(info, latest.matcher.Match(r), func(i, j int) bool { return latest.rules[i].breaker == latest.rules[j].breaker })
+		if len(hits) == 0 {
+			continue
+		}
+		if refusal := a.opts.Screen(r); refusal != nil {
+			return refusal
+		}
+		if refusal := a.applyAll(hits); refusal != nil {
+			return refusal
+		}
+	}
+	return nil
+}
+
+func (a *admission) applyAll(hits []match.Hit) *http.Response {
+	var finished *breaker
+	for i, hit := range hits {
+		a.ahead = hits[i+1:]
+		switch rule := &a.set.rules[hit.Rule]; {
+		case rule.breaker == finished:
+		case rule.Action == rules.Allow:
+			rule.matched.Add(1)
+			finished = rule.breaker
+		case !slices.Contains(a.applied, rule.usage):
+			a.applied = append(a.applied, rule.usage)
+			if refusal := a.apply(rule, hit); refusal != nil && !rule.breaker.Audit {
+				a.settle(refusal)
+				return request.Sign(refusal, "rule "+rule.breaker.Name+"/"+rule.Name)
+			} else if refusal != nil {
 				finished = rule.breaker
-			case !slices.Contains(a.applied, rule.usage):
-				a.applied = append(a.applied, rule.usage)
-				if refusal := a.apply(rule, hit); refusal != nil && !rule.breaker.Audit {
-					return refusal
-				} else if refusal != nil {
-					finished = rule.breaker
-				}
 			}
 		}
 	}
@@ -99,6 +121,9 @@ func (a *admission) apply(r *rule, hit match.Hit) *http.Response {
 	switch {
 	case r.Action == rules.Throttle:
 		return a.throttle(r)
+	case hit.Unbounded && request.From(a.ctx).DeletesContents():
+		r.refused.Add(1)
+		return a.forbid(r, "guards objects that would be deleted with this one. To permit it, give the breaker a rule on deleting "+request.From(a.ctx).Resource)
 	case r.Action == rules.Deny:
 		r.refused.Add(1)
 		return a.forbid(r, fmt.Sprintf("denies this request. To permit it, change the rule: kubectl edit circuitbreaker -n %s %s", a.opts.Namespace, r.breaker.Name))
@@ -110,6 +135,7 @@ func (a *admission) apply(r *rule, hit match.Hit) *http.Response {
 	}
 	switch v := a.charge(r, 0); {
 	case v.ok:
+		a.spentOn = append(a.spentOn, r)
 		return nil
 	case v.err != nil:
 		return a.unavailable(r, v.err)

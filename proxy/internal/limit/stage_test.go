@@ -22,19 +22,20 @@ func TestThrottleBoundsItsQueue(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				limiter := New(Options{})
+				limiter := New(Options{Screen: func(*http.Request) *http.Response { return nil }})
 				limiter.Set([]rules.Breaker{{Rules: []rules.BreakerRule{{
 					Name: "pace", Action: rules.Throttle, Rate: rules.Rate{Requests: 1, Interval: 45 * time.Second, Burst: 1},
 					Match: rules.Match{Resources: []rules.ResourceMatch{{Resources: []string{"secrets"}}}},
 				}}}})
+				admit := func(r *http.Request) *http.Response { return (&admission{Limiter: limiter, ctx: r.Context()}).admit(r) }
 				get := func(query string) *http.Request {
 					r := httptest.NewRequest(http.MethodGet, "/api/v1/secrets"+query, nil)
 					info, err := request.Parse(r)
 					require.NoError(t, err)
 					return r.WithContext(request.With(r.Context(), info))
 				}
-				require.Nil(t, limiter.admit(get("")))
-				refusal := limiter.admit(get(""))
+				require.Nil(t, admit(get("")))
+				refusal := admit(get(""))
 				require.NotNil(t, refusal, "a turn that is too far off is not waited for")
 				assert.Equal(t, "45", refusal.Header.Get("Retry-After"))
 
@@ -43,7 +44,7 @@ func TestThrottleBoundsItsQueue(t *testing.T) {
 				for range 260 {
 					watch := get("?watch=true")
 					go func() {
-						assert.Nil(t, limiter.admit(watch))
+						assert.Nil(t, admit(watch))
 						admitted.Add(1)
 					}()
 					synctest.Wait()

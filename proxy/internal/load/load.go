@@ -1,4 +1,4 @@
-// Package load measures a shard's work: its objects, their events and writes, and who causes most of them. Its memory
+// Package load measures a pod's work: its objects, their events and writes, and who causes most of them. Its memory
 // does not grow with the objects.
 package load
 
@@ -16,6 +16,9 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
+	"ctrlmesh.dev/ctrlmesh/internal/state"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/observe"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 )
 
 const (
@@ -30,17 +33,13 @@ const (
 	reported  = 3
 )
 
-// Scope is what a list or watch asks for.
-type Scope struct {
-	Resource                                schema.GroupResource
-	Namespace, LabelSelector, FieldSelector string
-}
-
-// Meter is safe for concurrent use. Its zero value is ready to use.
+// Meter is an observer.
 type Meter struct {
+	State *state.State
+
 	mu             sync.Mutex
 	view           *ownership.View
-	scopes         map[Scope]*counted
+	scopes         map[request.Scope]*counted
 	events, writes int
 	weights        map[ownership.Unit]*float64
 	total          float64
@@ -54,25 +53,41 @@ type counted struct {
 	watched bool
 }
 
-// Stream counts the objects of one list or watch. A nil Stream counts nothing.
-type Stream struct {
+// follower counts the objects of one list or watch.
+type follower struct {
+	*observe.Stream
 	meter *Meter
 	count *counted
-	watch bool
 }
 
-// Begin starts to count a list or watch. afresh says that it delivers all of its scope's objects, rather than go on from earlier ones.
-func (m *Meter) Begin(view *ownership.View, scope Scope, isWatch, afresh bool) *Stream {
+// counts reports whether a resource is part of the load. In a sharded pod, only those that are split are.
+func counts(info *request.Info, view *ownership.View, split *ownership.Resource) bool {
+	return view == nil && !info.IsIncidental() || split != nil && !split.ReadAll
+}
+
+func unitOf(split *ownership.Resource, object ownership.Object) ownership.Unit {
+	if split == nil {
+		return ownership.Unit{Name: object.Namespace}
+	}
+	return split.UnitOf(object)
+}
+
+// Opened implements observe.StreamObserver.
+func (m *Meter) Opened(stream *observe.Stream) observe.Follower {
+	if !counts(stream.Info, stream.View, stream.Split) {
+		return nil
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.view == nil || !m.view.Equal(view) {
-		m.view, m.scopes, m.weights, m.total = view, nil, nil, 0
+	if stream.View != nil && (m.view == nil || !m.view.Equal(stream.View)) {
+		m.view, m.scopes, m.weights, m.total = stream.View, nil, nil, 0
 	}
+	scope := stream.Scope()
 	if len(m.scopes) == maxScopes {
-		maps.DeleteFunc(m.scopes, func(s Scope, c *counted) bool { return !c.watched && s != scope })
+		maps.DeleteFunc(m.scopes, func(s request.Scope, c *counted) bool { return !c.watched && s != scope })
 	}
 	if m.scopes == nil {
-		m.scopes = map[Scope]*counted{}
+		m.scopes = map[request.Scope]*counted{}
 	}
 	if m.scopes[scope] == nil && len(m.scopes) < maxScopes {
 		m.scopes[scope] = &counted{}
@@ -81,46 +96,58 @@ func (m *Meter) Begin(view *ownership.View, scope Scope, isWatch, afresh bool) *
 	if count == nil || count.watched {
 		return nil
 	}
-	if count.watched = isWatch; afresh {
+	if count.watched = stream.IsWatch(); stream.Afresh {
 		count.objects = 0
 	}
-	return &Stream{m, count, isWatch}
+	return &follower{stream, m, count}
 }
 
-// End lets another watch of the scope count.
-func (s *Stream) End() {
-	if s != nil && s.watch {
-		s.meter.mu.Lock()
-		defer s.meter.mu.Unlock()
-		s.count.watched = false
+// Closed lets another watch of the scope count.
+func (f *follower) Closed() {
+	if f.IsWatch() {
+		f.meter.mu.Lock()
+		defer f.meter.mu.Unlock()
+		f.count.watched = false
 	}
 }
 
-// Count notes an object that was delivered; event is "" in a list. The unit's name may be a view of a buffer.
-func (s *Stream) Count(event watch.EventType, unit ownership.Unit) {
-	if s == nil {
+func (f *follower) Delivered(object *observe.Object) {
+	unit := unitOf(f.Split, f.Identity(object))
+	f.meter.mu.Lock()
+	defer f.meter.mu.Unlock()
+	switch object.Event {
+	case "", watch.Added:
+		f.count.objects++
+	case watch.Deleted:
+		f.count.objects--
+	}
+	if object.Event != "" {
+		f.meter.events++
+	}
+	f.meter.weigh(unit)
+}
+
+// Finished implements observe.Observer. It counts the writes that the mesh has let through.
+func (m *Meter) Finished(r *observe.Request) {
+	if !r.Changes() || r.RefusedBy != "" {
 		return
 	}
-	s.meter.mu.Lock()
-	defer s.meter.mu.Unlock()
-	switch event {
-	case "", watch.Added:
-		s.count.objects++
-	case watch.Deleted:
-		s.count.objects--
+	var view *ownership.View
+	var split *ownership.Resource
+	object := ownership.Object{Namespace: r.ObjectNamespace(), Name: cmp.Or(r.Name, r.Result.Name)}
+	if access := m.State.Snapshot().Access; access != nil {
+		view, split = access.View, access.View.Layout.Resource(r.GroupResource())
 	}
-	if event != "" {
-		s.meter.events++
+	if !counts(r.Info, view, split) {
+		return
 	}
-	s.meter.weigh(unit)
-}
-
-// CountWrite notes a write that the fence let through.
-func (m *Meter) CountWrite(unit ownership.Unit) {
+	if split != nil && r.Result.Name != "" {
+		object.Key = split.Key.Read(&r.Result)
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.writes++
-	m.weigh(unit)
+	m.weigh(unitOf(split, object))
 }
 
 // weigh is the Misra-Gries algorithm for frequent items.
@@ -174,9 +201,9 @@ func (m *Meter) Report(now time.Time) *ledger.Load {
 
 // objects takes, for each resource, its largest scope, or the sum of those in different namespaces if that is more.
 func (m *Meter) objects() (total int64) {
-	largest := map[Scope]int{}
+	largest := map[request.Scope]int{}
 	for scope, count := range m.scopes {
-		place := Scope{Resource: scope.Resource, Namespace: scope.Namespace}
+		place := request.Scope{Resource: scope.Resource, Namespace: scope.Namespace}
 		largest[place] = max(largest[place], count.objects)
 	}
 	perResource, namespaced := map[schema.GroupResource]int{}, map[schema.GroupResource]int{}

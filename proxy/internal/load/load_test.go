@@ -2,6 +2,7 @@ package load
 
 import (
 	"fmt"
+	"net/http"
 	"testing"
 	"time"
 
@@ -9,21 +10,28 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/observe/observetest"
 )
 
 func TestMeterFindsTheHeavyAmongMany(t *testing.T) {
 	var meter Meter
-	view, start := (&ownership.Layout{}).View("0"), time.Now()
+	pod, start := observetest.New(t, &meter), time.Now()
+	meter.State = pod.State
+	pod.Lead(ownership.Resource{Resource: "pods"})
 	require.Nil(t, meter.Report(start))
-	first, second := meter.Begin(view, Scope{}, true, true), meter.Begin(view, Scope{}, true, true)
+	in := func(namespace string) string {
+		return fmt.Sprintf(`{"metadata":{"name":"a","namespace":%q}}`, namespace)
+	}
+	first, second := pod.Watch("/api/v1/pods?watch=1"), pod.Watch("/api/v1/pods?watch=1")
 	for i := range 10_000 {
-		for _, stream := range []*Stream{first, second} {
-			stream.Count(watch.Added, ownership.Unit{Name: fmt.Sprint("small-", i)})
-			stream.Count(watch.Modified, ownership.Unit{Name: "big"})
+		for _, stream := range []*observetest.Watch{first, second} {
+			stream.Deliver(watch.Added, in(fmt.Sprint("small-", i)))
+			stream.Deliver(watch.Modified, in("big"))
 		}
 	}
-	first.Count(watch.Deleted, ownership.Unit{Name: "big"})
-	meter.CountWrite(ownership.Unit{Name: "big"})
+	first.Deliver(watch.Deleted, in("big"))
+	pod.Do(http.MethodPatch, "/api/v1/namespaces/big/pods/a", "{}", http.StatusOK, in("big"))
+	pod.Do(http.MethodPatch, "/api/v1/namespaces/big/secrets/unlisted", "{}", http.StatusOK, in("big"))
 
 	load := meter.Report(start.Add(time.Minute))
 	require.Equal(t, []int64{9_999, 20_001, 1}, []int64{load.Objects, load.EventsPerMinute, load.WritesPerMinute}, "two watches of one scope count once")
@@ -31,7 +39,7 @@ func TestMeterFindsTheHeavyAmongMany(t *testing.T) {
 	require.InDelta(t, 50, load.Heaviest[0].Percent, 2)
 	require.LessOrEqual(t, len(meter.weights), maxUnits)
 
-	first.End()
-	meter.Begin(view, Scope{}, false, true).Count("", ownership.Unit{Name: "big"})
+	require.NoError(t, first.Close())
+	pod.Do(http.MethodGet, "/api/v1/pods", "", http.StatusOK, `{"items":[`+in("big")+`]}`)
 	require.EqualValues(t, 1, meter.Report(start.Add(2*time.Minute)).Objects, "a new list counts afresh")
 }

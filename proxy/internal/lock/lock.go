@@ -28,6 +28,8 @@ type Mapper struct {
 	State *state.State
 	// Namespace is the pod's, where the shards' locks are.
 	Namespace string
+	// Unlisted is told of each other lock that the operator writes.
+	Unlisted func(election.Lock)
 }
 
 // Stage serves the requests that Mark has marked.

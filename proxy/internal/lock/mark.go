@@ -3,7 +3,9 @@ package lock
 import (
 	"bytes"
 	"net/http"
+	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 
 	"ctrlmesh.dev/ctrlmesh/internal/election"
@@ -40,12 +42,21 @@ func (m *Mapper) Mark(r *http.Request, next http.RoundTripper) (*http.Response, 
 	}
 	info.Lock = named == access.View.Layout.Lock
 	stores := info.Verb == request.Create || info.Verb == request.Update || info.Verb == request.Patch
-	if stores && !info.Lock && named.Name != "" {
-		info.OtherLock = kind == election.Lease && !access.Fenced(info.GroupResource()) ||
-			kind == election.ConfigMap && bytes.Contains(info.Body, []byte(election.RecordAnnotation))
-	}
-	if info.OtherLock {
-		m.State.NoteUnlistedLock(named)
+	fencedLease := kind == election.Lease && access.Fenced(info.GroupResource())
+	if info.OtherLock = stores && !info.Lock && named.Name != "" && !fencedLease && IsElection(kind, info.ContentType, info.Body); info.OtherLock {
+		m.Unlisted(named)
 	}
 	return next.RoundTrip(r)
+}
+
+// IsElection reports whether an object or a patch is that of an operator's own election: it names a holder, and no owner but
+// perhaps a pod. Some operators also make a Lease for each thing that they manage, which is a child like any other.
+func IsElection(kind election.Kind, contentType string, body []byte) bool {
+	if kind == election.ConfigMap {
+		return bytes.Contains(body, []byte(election.RecordAnnotation))
+	}
+	var object metav1.PartialObjectMetadata
+	_ = wire.Decode(contentType, body, &object, object.Unmarshal) // A JSON patch names no owner.
+	record, _ := readRecord(kind, contentType, body)              // What cannot be read has no holder.
+	return record.Holder() != "" && !slices.ContainsFunc(object.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.Kind != "Pod" })
 }

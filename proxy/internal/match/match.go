@@ -13,7 +13,6 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/glob"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
-	"ctrlmesh.dev/ctrlmesh/proxy/internal/wire"
 )
 
 // Rule is what a Matcher knows of a rule.
@@ -27,8 +26,10 @@ type Rule struct {
 // Hit is a rule that matched, by its place in the list given to New.
 type Hit struct {
 	Rule int
-	// Unbounded means that a rule on delete met a deletecollection, which may remove any number of objects.
+	// Unbounded means that a rule on delete met a request that may remove any number of objects.
 	Unbounded bool
+	// Named means that the rule lists the request's resource, and has not only caught it with a wildcard.
+	Named bool
 }
 
 // Matcher is safe for concurrent use.
@@ -68,8 +69,8 @@ func (e *resourceEntry) selects(info *request.Info) bool {
 		return true
 	case info.IsList() || info.IsWatch():
 		return false
-	case info.Labels != nil:
-		if matches, known := info.Labels.Match(e.objects); known {
+	case info.Object != nil:
+		if matches, known := info.Object.Matches(e.objects); known {
 			return matches
 		}
 	}
@@ -136,8 +137,8 @@ func (m *Matcher) Resource(info *request.Info) (hits []Hit) {
 		return nil
 	}
 	name := info.Name
-	if name == "" && info.Verb == request.Create && m.hasNames {
-		name = NameInBody(info)
+	if m.hasNames {
+		name = info.TargetName()
 	}
 	collection, lock := info.Verb == request.DeleteCollection, mayBeLock(info)
 	for _, op := range operations(info) {
@@ -148,18 +149,12 @@ func (m *Matcher) Resource(info *request.Info) (hits []Hit) {
 			for i := range group.entries {
 				e := &group.entries[i]
 				if (e.names.Match(name) || collection && !e.permits) && e.namespaces.Match(info.Namespace) && (!lock || e.namesLock(name)) && e.selects(info) {
-					hits = append(hits, Hit{Rule: e.rule, Unbounded: collection && op.verb == request.Delete})
+					hits = append(hits, Hit{Rule: e.rule, Unbounded: collection && op.verb == request.Delete, Named: slices.Contains(e.spec.Resources, op.resource)})
 				}
 			}
 		}
 	}
 	return onePerRule(hits)
-}
-
-// NameInBody returns the name of what a create makes or, if that is to be generated, its prefix.
-func NameInBody(info *request.Info) string {
-	meta, _ := wire.ObjectMeta(info.ContentType, info.Body) // The apiserver refuses a body that has no readable name.
-	return cmp.Or(meta.Name, meta.GenerateName)
 }
 
 // mayBeLock reports whether a request is spared by rules that do not name its object. The proxy knows the lock only of
@@ -179,7 +174,7 @@ func onePerRule(hits []Hit) (merged []Hit) {
 	slices.SortFunc(hits, func(a, b Hit) int { return cmp.Compare(a.Rule, b.Rule) })
 	for _, hit := range hits {
 		if last := len(merged) - 1; last >= 0 && merged[last].Rule == hit.Rule {
-			merged[last].Unbounded = merged[last].Unbounded || hit.Unbounded
+			merged[last] = Hit{hit.Rule, merged[last].Unbounded || hit.Unbounded, merged[last].Named || hit.Named}
 		} else {
 			merged = append(merged, hit)
 		}

@@ -80,7 +80,7 @@ func TestResources(t *testing.T) {
 	} {
 		var want []match.Hit
 		if tt.want {
-			want = []match.Hit{{Unbounded: tt.unbounded}}
+			want = []match.Hit{{Unbounded: tt.unbounded, Named: slices.ContainsFunc(tt.entry.Resources, func(name string) bool { return !strings.Contains(name, "*") })}}
 		}
 		assert.Equal(t, want, hitsOf(rules.Match{Resources: []rules.ResourceMatch{tt.entry}}, tt.permits, apiRequest(t, tt.request)), "%+v", tt)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/observe"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 )
 
@@ -99,58 +100,66 @@ func New(registry prometheus.Registerer, source Source) *Metrics {
 
 // Filtered returns the counter of dropped objects for a request's resource.
 func (m *Metrics) Filtered(info *request.Info) prometheus.Counter {
-	r := m.resource(info)
+	r := m.resourceOf(info)
 	return m.filtered.WithLabelValues(r.group, r.name)
 }
 
-// Lag records a reconcile's lag. It is told only of sharded resources, which a config bounds.
+// Lag records a reconcile's lag.
 func (m *Metrics) Lag(name schema.GroupResource, lag time.Duration) {
-	m.lag.WithLabelValues(name.Group, name.Resource, m.shard()).Observe(lag.Seconds())
+	r := m.bounded(resource{name.Group, name.Resource})
+	m.lag.WithLabelValues(r.group, r.name, m.shard()).Observe(lag.Seconds())
 }
 
 // Selected counts a read that a CacheFilter added a selector to.
 func (m *Metrics) Selected(info *request.Info, accepted bool) {
-	r := m.resource(info)
+	r := m.resourceOf(info)
 	m.selected.WithLabelValues(r.group, r.name, strconv.FormatBool(accepted)).Inc()
 }
 
 // Stripped returns the counter of stripped bytes for a request's resource.
 func (m *Metrics) Stripped(info *request.Info) prometheus.Counter {
-	r := m.resource(info)
+	r := m.resourceOf(info)
 	return m.stripped.WithLabelValues(r.group, r.name)
 }
 
-// Fenced counts a refused write.
-func (m *Metrics) Fenced(info *request.Info) {
-	r := m.resource(info)
-	m.fenced.WithLabelValues(r.group, r.name).Inc()
+// Finished implements observe.Observer.
+func (m *Metrics) Finished(r *observe.Request) {
+	code := r.Code
+	if r.WebSocket && code == http.StatusOK {
+		code = http.StatusSwitchingProtocols
+	}
+	if r.RefusedBy == request.ByFence {
+		fenced := m.resourceOf(r.Info)
+		m.fenced.WithLabelValues(fenced.group, fenced.name).Inc()
+	}
+	m.count(r.Info, code, r.Took)
 }
 
-// Stage counts each request when its answer begins.
-func (m *Metrics) Stage(r *http.Request, next http.RoundTripper) (*http.Response, error) {
-	info, start, code := request.From(r.Context()), time.Now(), 0
-	resp, err := next.RoundTrip(r)
-	if err == nil {
-		code = resp.StatusCode
+// Opened implements observe.StreamObserver. It counts the open watches.
+func (m *Metrics) Opened(stream *observe.Stream) observe.Follower {
+	if !stream.IsWatch() {
+		return nil
 	}
-	if request.EventsOf(resp) != nil {
-		res := m.resource(info)
-		open := m.watches.WithLabelValues(res.group, res.name)
-		open.Inc()
-		request.OnClose(resp, open.Dec)
-		if info.WebSocket {
-			code = http.StatusSwitchingProtocols
-		}
-	}
-	m.observe(info, code, time.Since(start))
-	return resp, err
+	r := m.resourceOf(stream.Info)
+	open := m.watches.WithLabelValues(r.group, r.name)
+	open.Inc()
+	return openWatch{open}
 }
 
-func (m *Metrics) resource(info *request.Info) resource {
+type openWatch struct{ prometheus.Gauge }
+
+func (openWatch) Delivered(*observe.Object) {}
+func (w openWatch) Closed()                 { w.Dec() }
+
+func (m *Metrics) resourceOf(info *request.Info) resource {
 	r := resource{info.APIGroup, info.Resource}
 	if info.Subresource != "" {
 		r.name += "/" + info.Subresource
 	}
+	return m.bounded(r)
+}
+
+func (m *Metrics) bounded(r resource) resource {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if _, known := m.resources[r]; known {
@@ -180,8 +189,8 @@ func verb(info *request.Info) string {
 	return Other
 }
 
-func (m *Metrics) observe(info *request.Info, code int, elapsed time.Duration) {
-	key := seriesKey{resource: m.resource(info), verb: verb(info), shard: m.shard(), code: code}
+func (m *Metrics) count(info *request.Info, code int, elapsed time.Duration) {
+	key := seriesKey{resource: m.resourceOf(info), verb: verb(info), shard: m.shard(), code: code}
 	m.mu.Lock()
 	s, ok := m.series[key]
 	if !ok {

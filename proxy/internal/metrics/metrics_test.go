@@ -5,18 +5,21 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"testing"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"ctrlmesh.dev/ctrlmesh/internal/state"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/observe"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 )
 
 func TestCardinalityIsBounded(t *testing.T) {
 	registry := prometheus.NewRegistry()
 	metrics := New(registry, Source{Shard: func() string { return "0" }, Leading: func() bool { return true }})
-	chain := request.Chain(http.NewFileTransport(http.Dir(t.TempDir())), metrics.Stage)
+	chain := request.Chain(http.NewFileTransport(http.Dir(t.TempDir())), observe.Stage(state.New(time.Now), metrics))
 	send := func(method, path string) {
 		r := httptest.NewRequest(method, path, nil)
 		info, err := request.Parse(r)

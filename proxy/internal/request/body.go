@@ -55,6 +55,16 @@ func WithBody(r *http.Request, contentType string, body []byte) *http.Request {
 	return r
 }
 
+// AsDryRun returns a copy of a create, update or patch that stores nothing.
+func AsDryRun(r *http.Request) *http.Request {
+	info := From(r.Context())
+	r = WithBody(r, info.ContentType, info.Body)
+	query := r.URL.Query()
+	query.Set("dryRun", metav1.DryRunAll)
+	r.URL.RawQuery, From(r.Context()).DryRun = query.Encode(), true
+	return r
+}
+
 func setBody(r *http.Request, body []byte) {
 	r.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
 	r.Body, _ = r.GetBody()

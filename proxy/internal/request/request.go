@@ -3,16 +3,24 @@
 package request
 
 import (
+	"cmp"
 	"context"
+	"encoding/base64"
+	"encoding/json"
 	"net/http"
 	"net/url"
 	"path"
+	"strconv"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
+
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/wire"
 )
 
 // The verbs of resource requests, as RBAC names them.
@@ -44,14 +52,25 @@ type Info struct {
 	OtherLock bool
 	// Lookup is set for a read that a stage makes for itself; see NewLookup.
 	Lookup bool
-	// Labels are those of the request's object. It is nil for a request that has no one object.
-	Labels Labels
+	// Unanswered is set once the apiserver has turned out to give no answer, so that the answer is the proxy's.
+	Unanswered bool
+	// Object is what the request is for; see package objects. It is nil for a list or a watch.
+	Object Object
+	// Listed is set for a list whose objects are observed.
+	Listed *ListTap
 }
 
-// Labels are read when a rule first asks for them.
-type Labels interface {
-	// Match reports whether a selector matches. known is false if the labels cannot be read.
-	Match(selector labels.Selector) (matches, known bool)
+// Object is read when a stage first asks about it.
+type Object interface {
+	// Matches reports whether a selector matches its labels. known is false if they cannot be read.
+	Matches(selector labels.Selector) (matches, known bool)
+}
+
+// ListTap lets a stage that reads a list anyway save the observers from reading it again.
+type ListTap struct {
+	// See is to be called with each object that is passed on, by a stage that has set Taken.
+	See   func(wire.Item)
+	Taken bool
 }
 
 var factory = apirequest.RequestInfoFactory{
@@ -120,6 +139,66 @@ func (i *Info) IsStreamingList() bool {
 	return i.IsWatch() && len(values) > 0 && values[0] != "0" && !strings.EqualFold(values[0], "false")
 }
 
+// StartingPoint returns the resourceVersion that a read names, or 0, and whether it goes on from exactly there.
+// A version that is no number is for the apiserver to judge.
+func (i *Info) StartingPoint() (version uint64, resumes bool) {
+	if token := i.Query.Get("continue"); token != "" {
+		var content struct {
+			Version int64 `json:"rv"`
+		}
+		if text, err := base64.RawURLEncoding.DecodeString(token); err == nil {
+			_ = json.Unmarshal(text, &content)
+		}
+		return uint64(max(content.Version, 0)), content.Version > 0
+	}
+	version, _ = strconv.ParseUint(i.Query.Get("resourceVersion"), 10, 64)
+	if i.IsWatch() {
+		return version, version != 0 && !i.IsStreamingList()
+	}
+	return version, version != 0 && i.Query.Get("resourceVersionMatch") == string(metav1.ResourceVersionMatchExact)
+}
+
+// Scope is what a list or watch asks for.
+type Scope struct {
+	Resource                                      schema.GroupResource
+	Namespace, Name, LabelSelector, FieldSelector string
+}
+
+// Scope returns that of a list or watch.
+func (i *Info) Scope() Scope {
+	return Scope{i.GroupResource(), i.Namespace, i.Name, i.Query.Get("labelSelector"), i.Query.Get("fieldSelector")}
+}
+
+// TargetName is the name of the request's object. For a create that is the name in its body or, if that is to be generated, its prefix.
+func (i *Info) TargetName() string {
+	if i.Name != "" || i.Verb != Create {
+		return i.Name
+	}
+	meta, _ := wire.ObjectMeta(i.ContentType, i.Body) // The apiserver refuses a body that has no readable name.
+	return cmp.Or(meta.Name, meta.GenerateName)
+}
+
+// MetadataInBody returns that of the object which a write sends, or as much of it as a merge patch has.
+func (i *Info) MetadataInBody() (*metav1.PartialObjectMetadata, error) {
+	object := &metav1.PartialObjectMetadata{}
+	return object, wire.Decode(i.ContentType, i.Body, object, object.Unmarshal)
+}
+
+// IsDelete reports whether the request deletes objects, in any of the ways to.
+func (i *Info) IsDelete() bool {
+	return i.IsResourceRequest && (i.Verb == Delete || i.Verb == DeleteCollection || i.IsEviction())
+}
+
+// DeletesContents reports whether deleting the request's object deletes others of any number: it is a Namespace or a definition.
+func (i *Info) DeletesContents() bool {
+	return i.APIGroup == "" && i.Resource == "namespaces" || i.APIGroup == "apiextensions.k8s.io" && i.Resource == "customresourcedefinitions"
+}
+
+// IsEvent reports whether the request is for Events, in either of their API groups.
+func (i *Info) IsEvent() bool {
+	return i.Resource == "events" && (i.APIGroup == "" || i.APIGroup == "events.k8s.io")
+}
+
 // IsIncidental reports whether a write is one that any pod makes beside its work: of a lock, an Event, a review or a token.
 func (i *Info) IsIncidental() bool {
 	switch i.APIGroup {
@@ -150,7 +229,7 @@ func (i *Info) IsConnect() bool {
 func NewLookup(r *http.Request, name string, query url.Values, accept string) *http.Request {
 	info := *From(r.Context())
 	info.Verb, info.Name, info.Subresource, info.Query, info.Lookup = Get, name, "", query, true
-	info.Body, info.DryRun = nil, false
+	info.Body, info.DryRun, info.Listed = nil, false, nil
 	if name == "" {
 		info.Verb = List
 	}
@@ -160,6 +239,11 @@ func NewLookup(r *http.Request, name string, query url.Values, accept string) *h
 	lookup.Header.Set("Accept", accept)
 	lookup.Header.Del("Accept-Encoding")
 	return lookup
+}
+
+// ByName is the query of a list of one object.
+func ByName(name string) url.Values {
+	return url.Values{"fieldSelector": {fields.OneTermEqualSelector(metav1.ObjectNameField, name).String()}}
 }
 
 type contextKey struct{}

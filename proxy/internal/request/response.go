@@ -10,6 +10,7 @@ import (
 	"strconv"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/wire"
 )
@@ -38,6 +39,28 @@ func RefuseForNow(code int, reason metav1.StatusReason, message string, seconds 
 	resp := respondWith(status)
 	resp.Header.Set("Retry-After", strconv.Itoa(seconds))
 	return resp
+}
+
+// refusedByHeader tells the earlier stages, and a curious client, which part of the mesh has refused a request.
+const refusedByHeader = "Ctrlmesh-Refused-By"
+
+// ByFence is what RefusedBy says of the fence's refusals.
+const ByFence = "the fence"
+
+// Sign marks a refusal as that of one part of the mesh.
+func Sign(refusal *http.Response, by string) *http.Response {
+	refusal.Header.Set(refusedByHeader, by)
+	return refusal
+}
+
+// RefusedBy returns what Sign was given, or "".
+func RefusedBy(resp *http.Response) string { return resp.Header.Get(refusedByHeader) }
+
+// NotFound answers as the apiserver does for an object that does not exist.
+func NotFound(resource schema.GroupResource, name string) *http.Response {
+	status := Status(http.StatusNotFound, metav1.StatusReasonNotFound, fmt.Sprintf("%s %q not found", resource, name))
+	status.Details = &metav1.StatusDetails{Name: name, Group: resource.Group, Kind: resource.Resource}
+	return respondWith(status)
 }
 
 // BadRequest refuses a request that the proxy cannot read.

@@ -1,19 +1,21 @@
 package view
 
 import (
+	"context"
 	"fmt"
 	"runtime"
 	"testing"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/watch"
 
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/health"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/keys"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/load"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/observe/observetest"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
-	"ctrlmesh.dev/ctrlmesh/proxy/internal/wire"
 )
 
 func liveHeap() int {
@@ -26,32 +28,31 @@ func liveHeap() int {
 // BenchmarkKeyMemory passes watch events through all that the sidecar does with them, and reads the live heap. Each object
 // has a key of its own. The figures are in whole bytes.
 func BenchmarkKeyMemory(b *testing.B) {
-	layout := &ownership.Layout{Shards: []ownership.Shard{{Name: "0", Keys: []string{"*"}}}}
-	resource := &ownership.Resource{ByName: true, Key: ownership.KeySource{Label: "parent"}}
+	resource := ownership.Resource{Resource: "secrets", ByName: true, Key: ownership.KeySource{Label: "parent"}}
 	for _, objects := range []int{20_000, 200_000} {
 		b.Run(fmt.Sprint(objects), func(b *testing.B) {
+			meter, monitor := &load.Meter{}, &health.Monitor{}
+			pod := observetest.New(b, meter, monitor)
+			pod.Lead(resource)
+			meter.State, monitor.State = pod.State, pod.State
 			f := &Filter{
-				Keys: &keys.Store{}, Load: &load.Meter{}, Health: &health.Monitor{Leading: func() bool { return true }},
+				State: pod.State, Keys: &keys.Store{}, Namespaces: func(context.Context) *ledger.Namespaces { return &ledger.Namespaces{} },
 				Filtered: func(*request.Info) prometheus.Counter {
 					return prometheus.NewCounter(prometheus.CounterOpts{Name: "dropped"})
 				},
 			}
-			info := &request.Info{}
-			info.IsResourceRequest, info.Verb = true, request.Watch
-			filter := wire.EventFilter{Keep: f.newJudge(info, layout.View("0"), resource).keep}
-			send := func(event string, firstVersion int) int {
+			stream := pod.Watch("/api/v1/secrets?watch=1", f.Stage)
+			send := func(event watch.EventType, firstVersion int) int {
 				for i := range objects {
-					passed, err := filter.Filter(wire.JSON, fmt.Appendf(nil, `{"type":%q,"object":{"metadata":{"name":"orders-database-%[2]d-config","namespace":"production",`+
-						`"generation":1,"resourceVersion":"%d","labels":{"parent":"orders-database-%[2]d"}}}}`, event, i, firstVersion+i))
-					require.NoError(b, err)
-					require.NotNil(b, passed)
+					stream.Deliver(event, fmt.Sprintf(`{"metadata":{"name":"orders-database-%[1]d-config","namespace":"production",`+
+						`"generation":1,"resourceVersion":"%d","labels":{"parent":"orders-database-%[1]d"}}}`, i, firstVersion+i))
 				}
 				return liveHeap()
 			}
 			before := liveHeap()
 			b.ReportMetric(float64((send("ADDED", 1)-before)/objects), "B/object")
 			b.ReportMetric(float64((send("DELETED", objects+1)-before)/objects), "B/deleted-object")
-			runtime.KeepAlive(filter)
+			runtime.KeepAlive(stream)
 		})
 	}
 }

@@ -36,7 +36,7 @@ func (r read) end() {
 func (f *Filter) begin(ctx context.Context, info *request.Info) read {
 	bound := f.bind(ctx, info)
 	view := bound.View
-	if _, resumes := startingPoint(info); resumes || view == nil || view.Layout.Shard(view.Shard) != nil || info.Lock ||
+	if _, resumes := info.StartingPoint(); resumes || view == nil || view.Layout.Shard(view.Shard) != nil || info.Lock ||
 		view.Layout.Resource(info.GroupResource()) == nil || !f.State.Leading() {
 		return bound
 	}

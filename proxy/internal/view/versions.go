@@ -1,7 +1,6 @@
 package view
 
 import (
-	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -46,7 +45,7 @@ func (g *versionGuard) check(r *http.Request, query url.Values, read *state.Read
 		return nil, nil
 	}
 	info := request.From(r.Context())
-	version, resumes := startingPoint(info)
+	version, resumes := info.StartingPoint()
 	b := g.boundary(info.GroupResource(), read.ViewChange)
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -95,25 +94,6 @@ func (g *versionGuard) boundary(resource schema.GroupResource, viewChange int) *
 		return &boundary{} // The read has been cancelled, and must leave no mark on the next view.
 	}
 	return b
-}
-
-// startingPoint returns the resourceVersion that a read names, or 0, and whether it goes on from exactly there.
-// A version that is no number is for the apiserver to judge.
-func startingPoint(info *request.Info) (version uint64, resumes bool) {
-	if token := info.Query.Get("continue"); token != "" {
-		var content struct {
-			Version int64 `json:"rv"`
-		}
-		if text, err := base64.RawURLEncoding.DecodeString(token); err == nil {
-			_ = json.Unmarshal(text, &content)
-		}
-		return uint64(max(content.Version, 0)), content.Version > 0
-	}
-	version, _ = strconv.ParseUint(info.Query.Get("resourceVersion"), 10, 64)
-	if info.IsWatch() {
-		return version, version != 0 && !info.IsStreamingList()
-	}
-	return version, version != 0 && info.Query.Get("resourceVersionMatch") == string(metav1.ResourceVersionMatchExact)
 }
 
 // currentVersion makes a consistent list of at most one object. It returns 0 if the apiserver refuses that list.

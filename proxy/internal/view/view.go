@@ -15,11 +15,8 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/state"
-	"ctrlmesh.dev/ctrlmesh/proxy/internal/health"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/keys"
-	"ctrlmesh.dev/ctrlmesh/proxy/internal/load"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
-	"ctrlmesh.dev/ctrlmesh/proxy/internal/wire"
 )
 
 // Filter serves the lists and watches of one pod.
@@ -30,8 +27,6 @@ type Filter struct {
 	// Filtered returns the counter of dropped objects.
 	Filtered func(*request.Info) prometheus.Counter
 	Keys     *keys.Store
-	Load     *load.Meter
-	Health   *health.Monitor
 
 	versions   versionGuard
 	exclusions exclusions
@@ -85,7 +80,7 @@ func (f *Filter) serve(r *http.Request, read *state.Read, next http.RoundTripper
 	}
 	resp, err := fetch()
 	if events := request.EventsOf(resp); events != nil {
-		events.Edit((&wire.EventFilter{Keep: judge.keep, Bookmark: judge.lag.EndInitial, Table: strings.Contains(r.Header.Get("Accept"), "Table")}).Filter)
+		judge.filterEvents(events, r, next)
 	}
 	request.OnClose(resp, judge.end)
 	return resp, err

@@ -59,6 +59,14 @@ func FormatOf(contentType string) (Format, error) {
 	return 0, fmt.Errorf("the encoding %q is neither JSON nor protobuf", contentType)
 }
 
+// ContentType is that of an object or a list in this format.
+func (f Format) ContentType() string {
+	if f == Protobuf {
+		return protobufType
+	}
+	return jsonType
+}
+
 // WatchContentType is the Content-Type of a watch in this format.
 func (f Format) WatchContentType() string {
 	if f == Protobuf {

@@ -41,6 +41,27 @@ const (
 	ownerKind, ownerName                                 protowire.Number = 1, 3
 )
 
+// Peek returns the object in a response's body, which it does not copy. The Item has no name if there is none to be read.
+func Peek(contentType string, body []byte) Item {
+	var id identity
+	format := JSON
+	if mediaType(contentType) == protobufType {
+		unknown, _ := envelope(body)
+		object, _ := field(unknown, unknownRaw)
+		id, _ = protoIdentity(object)
+		format = Protobuf
+	} else if _, text, err := Normalize(contentType, body); err == nil {
+		id = (&cursor{b: text}).object(false)
+	}
+	return Item{Namespace: borrow(id.namespace), Name: borrow(id.name), format: format, metadata: id.metadata}
+}
+
+// Version returns the resourceVersion as a number, or 0.
+func (i Item) Version() uint64 {
+	version, _ := strconv.ParseUint(i.ResourceVersion(), 10, 64)
+	return version
+}
+
 // ResourceVersion returns the object's.
 func (i Item) ResourceVersion() string {
 	if i.format == Protobuf {

@@ -3,10 +3,16 @@ package wire
 import (
 	"io"
 	"slices"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // The field is taken out, never emptied. An update without it leaves the stored one as it is, while an empty entry
 // would clear it.
+//
+// An object that anyone has applied keeps all of its entries. A client that applies reads its own entry to see what it has
+// to change, and an update with only some of the entries would drop the others from the stored object.
 
 // StripList copies a list without its objects' managed fields, and tells stripped how many bytes each had.
 func StripList(dst io.Writer, src io.Reader, format Format, stripped func(bytes int)) error {
@@ -61,8 +67,14 @@ func findManagedFields(text []byte, path ...string) (from, to int) {
 			return 0, 0
 		}
 		key := c.key()
+		entries := c
 		if c.skip(); string(key) != "managedFields" || c.err != nil {
 			continue
+		}
+		for found := entries.enter('['); found && entries.more(']'); entries.skip() {
+			if jsonText(entries.b[entries.i:], "operation") == string(metav1.ManagedFieldsOperationApply) {
+				return 0, 0
+			}
 		}
 		if first && c.peek() == ',' {
 			c.i++
@@ -73,7 +85,11 @@ func findManagedFields(text []byte, path ...string) (from, to int) {
 
 // stripProto takes an object's own message.
 func stripProto(object []byte) ([]byte, error) {
+	const operation protowire.Number = 2
 	return editField(object, func(meta []byte) (kept []byte, err error) {
+		if protoLookup(meta, metaManagedFields, operation, string(metav1.ManagedFieldsOperationApply), operation) != "" {
+			return meta, nil
+		}
 		for len(meta) > 0 {
 			number, _, rest, err := nextField(meta)
 			if err != nil {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
@@ -44,8 +45,11 @@ func (m *mesher) meshContainers() ([]corev1.Container, error) {
 			AllowPrivilegeEscalation: new(false),
 			ReadOnlyRootFilesystem:   new(true),
 			Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
-			SeccompProfile:           &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 		},
+	}
+	// OpenShift's anyuid constraint refuses any profile, and its restricted ones set this profile themselves.
+	if !m.openShift {
+		common.SecurityContext.SeccompProfile = &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}
 	}
 	sidecar, err := m.sidecar(*common.DeepCopy())
 	if err != nil {
@@ -96,7 +100,8 @@ func (m *mesher) sidecar(c corev1.Container) (corev1.Container, error) {
 		FailureThreshold: math.MaxInt32,
 	}
 	c.SecurityContext.RunAsNonRoot = new(true)
-	if pod := m.spec.SecurityContext; !m.openShift && (pod == nil || pod.RunAsUser == nil || *pod.RunAsUser == 0) {
+	// OpenShift picks the user itself, unless the pod may run as any.
+	if user := ptr.Deref(m.spec.SecurityContext, corev1.PodSecurityContext{}).RunAsUser; user == nil && !m.openShift || user != nil && *user == 0 {
 		c.SecurityContext.RunAsUser = new(int64(proxyUser))
 	}
 	if !m.settings.On(podspec.Egress) {

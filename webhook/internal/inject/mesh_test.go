@@ -292,3 +292,16 @@ func TestDiffLeadsFromAnyObjectToAnyOther(t *testing.T) {
 		requirePatchLeads(t, object{"v": []any{value(3), value(3)}}, object{"v": []any{value(3), value(3), value(3)}})
 	}
 }
+
+// OpenShift's anyuid constraint refuses a pod in which any container names a profile.
+func TestNoSeccompProfileOnOpenShift(t *testing.T) {
+	for _, openShift := range []bool{false, true} {
+		pod, facts := parsePod(t, `containers: [{name: app, volumeMounts: [`+usualMount+`]}]`), namespaceFacts{}
+		if openShift {
+			facts.Annotations = map[string]string{openShiftAnnotation: "1000/10000"}
+		}
+		_, err := mesh(pod, unmesh(pod), nil, facts, "proxy")
+		require.NoError(t, err)
+		require.Equal(t, openShift, container(t, pod, podspec.ProxyContainer).SecurityContext.SeccompProfile == nil)
+	}
+}

@@ -4,13 +4,32 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
 )
+
+const missingAdvice = "say what becomes of an object that has no key, such as a child that has lost its owner reference. " +
+	"With Shared every shard sees it, so that its parent can adopt it, and every shard may write it: choose that if such objects are always children. " +
+	"With Name one shard has it, by its own name, and its parent's shard may not see it: choose that if the operator also works on them alone"
+
+// checkMissing has the author of a new key choose key.missing. A key that was stored without it goes by name, as before.
+func (found *verdict) checkMissing(spec, old *v1alpha1.ShardingConfigSpec) {
+	stored := ownership.Layout{Resources: shardspec.Resources(old)}
+	for i, entry := range spec.Resources {
+		if key := entry.Key; key != nil && key.Missing == "" && slices.ContainsFunc(shardspec.GroupResources(entry), func(name schema.GroupResource) bool {
+			before := stored.Resource(name)
+			return before == nil || before.KeylessShared || before.Key != ownership.KeySource{Owner: key.Owner, Label: key.Label, Annotation: key.Annotation}
+		}) {
+			found.problems = append(found.problems, field.Required(field.NewPath("spec", "resources").Index(i).Child("key", "missing"), missingAdvice))
+		}
+	}
+}
 
 // checkKeys refuses a key that no object can have, or that would not bring a child to its parent.
 func (found *verdict) checkKeys(spec *v1alpha1.ShardingConfigSpec, catalog apiresources.Catalog) {

@@ -71,6 +71,7 @@ func (v *ShardingConfigs) Handle(ctx context.Context, req admission.Request) adm
 	resources := found.checkResources(&config.Spec, &old.Spec, catalog)
 	found.checkLag(&config.Spec)
 	found.checkKeys(&config.Spec, catalog)
+	found.checkMissing(&config.Spec, &old.Spec)
 	found.warnings = append(found.warnings, shardspec.Warnings(&config.Spec, catalog)...)
 	if err := v.checkAuthor(ctx, req.UserInfo, append(neededAccess(shardspec.LockOf(&config), resources), undoAccess(&config)...), &found); err != nil {
 		return admission.Errored(http.StatusInternalServerError, err)

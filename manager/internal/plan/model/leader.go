@@ -44,10 +44,16 @@ func (o *Operator) ShardLock(shard string) (lock ShardLock, seen bool) {
 }
 
 // StandsAside reports whether a pod must leave its shard's lock to a healthy one. A crash-looping pod that took the lock
-// in one of its short runs would leave the shard unserved until that expired again.
+// in one of its short runs would leave the shard unserved until that expired again. A pod of a revision that has failed
+// leaves it to any other revision.
 func (o *Operator) StandsAside(m *Member) bool {
-	return m.Is(Assigned) && o.Failure(m) == keepsExiting && slices.ContainsFunc(o.PodsIn(m.Shard), func(other *Member) bool {
-		return len(other.Grant) > 0 && other.Info.Running && o.Failure(other) == ""
+	if !m.Is(Assigned) {
+		return false
+	}
+	r := o.Record.Rollouts[m.Info.Workload]
+	failed := r != nil && r.Halted != "" && r.Shard == m.Shard && r.Revision == m.Info.Revision && r.Revision != r.Stable
+	return (failed || o.Failure(m) == keepsExiting) && slices.ContainsFunc(o.PodsIn(m.Shard), func(other *Member) bool {
+		return len(other.Grant) > 0 && other.Info.Running && o.Failure(other) == "" && (!failed || other.Info.Revision != r.Revision)
 	})
 }
 

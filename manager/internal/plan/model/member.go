@@ -15,6 +15,8 @@ type Member struct {
 	// Info is nil once the Pod object is gone, and Ack until the proxy has answered.
 	Info *PodInfo
 	Ack  *ledger.Ack
+	// Report is empty until then.
+	Report ledger.Report
 
 	now time.Time
 	// hasNewEpoch is set once the entry has changed in this pass.

@@ -52,7 +52,7 @@ func NewNamespace(s *Snapshot, now time.Time) *Namespace {
 	})
 
 	join := func(uid, name string, info *PodInfo) {
-		m := &Member{Pod: s.Ledger.Pods[uid], UID: uid, Info: info, Ack: s.Acks[uid], now: n.Now}
+		m := &Member{Pod: s.Ledger.Pods[uid], UID: uid, Info: info, Ack: s.Acks[uid], Report: s.Reports[uid], now: n.Now}
 		if m.Pod == nil {
 			m.Pod = &ledger.Pod{Name: name}
 			m.Recover()
@@ -77,6 +77,13 @@ func NewNamespace(s *Snapshot, now time.Time) *Namespace {
 	}
 	slices.SortFunc(n.Members, func(a, b *Member) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.UID, b.UID)) })
 	return n
+}
+
+// Shards reports whether a config is to be in force. Under coordinated election the control plane elects for the original
+// lock only, so no shard would ever get a leader. If one has a leader, a new revision has brought the change, and fails by itself.
+func (n *Namespace) Shards(config Config) bool {
+	led := func(m *Member) bool { return m.Config == config.Name && m.Info.Live() && m.SaysItLeads() }
+	return config.DeletionTimestamp == nil && (!config.Candidates || slices.ContainsFunc(n.Members, led))
 }
 
 // Member returns the pod with a UID, or nil if it is not in the ledger.

@@ -34,12 +34,19 @@ type Operator struct {
 	// Awaited are the pods whose old grants stand in the way of a new one.
 	Awaited []*Member
 	// Stalls says, by workload, what its rollout is waiting for.
-	Stalls map[string]string
+	Stalls map[string]Stall
+}
+
+// Stall is what a rollout is waiting for.
+type Stall struct {
+	Reason string
+	// ForSample means that the soak is over, and only a sample or a promotion is missing.
+	ForSample bool
 }
 
 // NewOperator finds a config's pods, and gives it a record if it has none.
 func NewOperator(n *Namespace, config Config) *Operator {
-	o := &Operator{NS: n, Config: config, Record: n.Ledger.Configs[config.Name], Stalls: map[string]string{}}
+	o := &Operator{NS: n, Config: config, Record: n.Ledger.Configs[config.Name], Stalls: map[string]Stall{}}
 	if o.Record == nil {
 		o.Record = &ledger.Config{Layout: n.Store(config.Layout(1, nil))}
 		n.Ledger.Configs[config.Name] = o.Record
@@ -73,7 +80,7 @@ func NewOperator(n *Namespace, config Config) *Operator {
 // Layout returns the spec's layout, which moves as few slots as it can from the previous one. That may be nil.
 // rootShards counts only under root.podsPerShard.
 func (c Config) Layout(rootShards int, previous *ownership.Layout) *ownership.Layout {
-	layout := shardspec.Layout(c.ShardingConfig, shardspec.Resolved{RootShards: rootShards, Namespaces: c.Selected}, previous)
+	layout := shardspec.Layout(c.ShardingConfig, shardspec.Resolved{RootShards: rootShards, Namespaces: c.Selected, Catalog: c.Catalog}, previous)
 	for i := range layout.Resources {
 		layout.Resources[i].Label = c.SlotLabels[layout.Resources[i].GroupResource()]
 	}
@@ -160,8 +167,15 @@ func (o *Operator) Settled() bool {
 	})
 }
 
-// ExpectsPods reports whether any of the workloads is about to bring a pod.
-func (o *Operator) ExpectsPods() bool { return slices.ContainsFunc(o.Workloads, o.Expects) }
+// ExpectsPods reports whether any of the workloads is about to bring a pod. One whose rollout has halted brings old pods
+// in place of the new ones that no shard takes.
+func (o *Operator) ExpectsPods() bool {
+	return slices.ContainsFunc(o.Workloads, func(name string) bool {
+		admitted := Filter(o.Pods, func(m *Member) bool { return m.Is(Assigned, Spare) && m.Info.Workload == name && m.Admitted })
+		rollout := o.Record.Rollouts[name]
+		return o.Expects(name) || rollout != nil && rollout.Halted != "" && len(admitted) < o.NS.Workloads[name].Replicas
+	})
+}
 
 // Expects reports whether a workload is about to bring a pod that could be given a shard.
 func (o *Operator) Expects(workload string) bool {

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
 	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 )
@@ -22,8 +23,9 @@ type Snapshot struct {
 	Configs []Config
 	// Pods are the meshed pods, and the unmeshed ones that a config selects.
 	Pods []PodInfo
-	// Acks is keyed by pod UID, and Workloads as PodInfo.Workload is.
+	// Acks and Reports are keyed by pod UID, and Workloads as PodInfo.Workload is.
 	Acks      map[string]*ledger.Ack
+	Reports   map[string]ledger.Report
 	Workloads map[string]*Workload
 	// Holders has the holder of each original lock that a config or the ledger names; "" if it is free or missing.
 	Holders map[election.Lock]string
@@ -55,6 +57,9 @@ type Answer struct {
 // Config is a ShardingConfig, and what the manager knows about the resources that it lists.
 type Config struct {
 	*v1alpha1.ShardingConfig
+	Catalog apiresources.Catalog
+	// Candidates means that the operator takes part in coordinated leader election for its lock.
+	Candidates bool
 	// Missing has a sentence on each resource that the cluster does not serve.
 	Missing []string
 	// SlotLabels has the label of each resource whose labels are fit to filter by.
@@ -85,6 +90,8 @@ type PodInfo struct {
 	Started bool
 	// Running and ContainersReady speak of the operator's containers; Ready takes in the readiness gate and the node.
 	Running, ContainersReady, Ready bool
+	// MayBypass means that nothing forces the operator's calls through its proxy.
+	MayBypass bool
 	// GateOpen is the state of the mesh's readiness gate.
 	GateOpen bool
 	// RestartedAt is when a container last exited. ExitsOften means that it had exited before, and ran only briefly.

@@ -32,11 +32,15 @@ func ChooseConfigs(n *model.Namespace) {
 
 // configFor finds a pod's config. With none, undecided says that the pod must not start unsharded either.
 func configFor(n *model.Namespace, pod *model.PodInfo) (name string, undecided bool) {
+	waits := pod.WantsConfig != ""
 	for _, config := range n.Configs {
-		if config.DeletionTimestamp == nil && (pod.WantsConfig == "" || pod.WantsConfig == config.Name) &&
-			shardspec.Selector(&config.Spec.Selector).Matches(pod.Labels) {
+		if config.DeletionTimestamp != nil || waits && pod.WantsConfig != config.Name || !shardspec.Selector(&config.Spec.Selector).Matches(pod.Labels) {
+			continue
+		}
+		if n.Shards(config) {
 			return config.Name, false
 		}
+		waits = false
 	}
 	for name, record := range n.Ledger.Configs {
 		// Shards of a deleted config may still be writing. While a budget keeps some of them, their replacements must
@@ -47,7 +51,7 @@ func configFor(n *model.Namespace, pod *model.PodInfo) (name string, undecided b
 		}
 	}
 	// After a lost ledger, there is no record of such a config either.
-	return "", pod.WantsConfig != "" || slices.ContainsFunc(n.Members, func(m *model.Member) bool { return m.Unknown })
+	return "", waits || slices.ContainsFunc(n.Members, func(m *model.Member) bool { return m.Unknown })
 }
 
 // SwitchOn has the pods replaced that started before their config.
@@ -87,7 +91,7 @@ func SwitchOff(n *model.Namespace) {
 		}
 	}
 	for _, config := range n.Configs {
-		if config.DeletionTimestamp == nil {
+		if n.Shards(config) {
 			delete(deleted, config.Name)
 		}
 	}

@@ -8,10 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
-
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
 )
 
@@ -45,16 +44,16 @@ func (r Rollout) putOnTrial(m *model.Member) {
 
 // health is nil until the pod has reported on this attempt.
 func (r Rollout) health(m *model.Member) *ledger.Health {
-	if m.Ack == nil || m.Ack.Health == nil || m.Ack.Health.Check != r.checkFor(m) {
-		return nil
+	if h := m.Report.Health; h != nil && h.Check == r.checkFor(m) {
+		return h
 	}
-	return m.Ack.Health
+	return nil
 }
 
 // findFailure says how the new pods of the shard in turn have failed, or is nil.
 func (r Rollout) findFailure(fresh []*model.Member) *ledger.Failure {
 	for _, m := range fresh {
-		if f := cmp.Or(r.failsToRun(m), r.tripsBreaker(m), r.failsWrites(m), r.lags(m)); f != nil {
+		if f := cmp.Or(r.failsToRun(m), r.tripsBreaker(m), r.failsReads(m), r.failsWrites(m), r.lags(m)); f != nil {
 			f.Pod, f.Message = m.Name, "pod "+m.Name+" "+f.Message
 			return f
 		}
@@ -95,20 +94,30 @@ func (r Rollout) failsToRun(m *model.Member) *ledger.Failure {
 
 // tripsBreaker also blames a pod that has spent some of a budget, if another pod found it empty during the turn.
 func (r Rollout) tripsBreaker(m *model.Member) *ledger.Failure {
-	if m.Ack == nil || r.returning() {
+	if r.returning() {
 		return nil
 	}
 	for _, open := range r.o.NS.OpenRules {
-		counts, name := m.Ack.Traffic.Sources[open.BreakerUID].Rules[open.Rule], open.Breaker+"/"+open.Rule
+		counts, name := m.Report.Traffic.Sources[open.BreakerUID].Rules[open.Rule], open.Breaker+"/"+open.Rule
 		if spent := counts.Matched - counts.Refused; spent > 0 && !open.OpenedAt.Before(r.Since.Truncate(time.Second)) {
 			return &ledger.Failure{Cause: string(v1alpha1.CauseBreakerTripped), Subject: name, Value: strconv.FormatInt(spent, 10),
 				Message: fmt.Sprintf("tripped circuit breaker %s, having spent %d of its budget", name, spent)}
 		}
 	}
-	if names := strings.Join(m.Ack.Traffic.Tripped, ", "); names != "" {
+	if names := strings.Join(m.Report.Traffic.Tripped, ", "); names != "" {
 		return &ledger.Failure{Cause: string(v1alpha1.CauseBreakerTripped), Subject: names, Message: "tripped circuit breaker " + names}
 	}
 	return nil
+}
+
+// failsReads needs no check in the spec: an operator that cannot read gets no events, and so would pass every check.
+func (r Rollout) failsReads(m *model.Member) *ledger.Failure {
+	h := r.health(m)
+	if h == nil || h.FailingRead == nil || !h.FailingRead.Persistent {
+		return nil
+	}
+	return &ledger.Failure{Cause: string(v1alpha1.CauseFailedReads), Subject: h.FailingRead.Resource,
+		Message: fmt.Sprintf("keeps failing to list or watch %s: %s", h.FailingRead.Resource, h.FailingRead.Message)}
 }
 
 func (r Rollout) failsWrites(m *model.Member) *ledger.Failure {
@@ -131,16 +140,20 @@ func (r Rollout) lags(m *model.Member) *ledger.Failure {
 	if check.Condition != "" {
 		state += " or not " + check.Condition
 	}
-	for _, group := range check.APIGroups {
-		for _, resource := range check.Resources {
-			name := schema.GroupResource{Group: group, Resource: resource}.String()
-			if lag := h.Lag[name]; lag > check.Max.Duration {
-				return &ledger.Failure{Cause: string(v1alpha1.CauseLag), Subject: name, Value: lag.String(), Limit: check.Max.Duration.String(),
-					Message: fmt.Sprintf("left a change of %s %s for %s, and may for %s", name, state, lag, check.Max.Duration)}
-			}
+	for _, name := range resourcesOf(check) {
+		if lag := h.Lag[name]; lag > check.Max.Duration {
+			return &ledger.Failure{Cause: string(v1alpha1.CauseLag), Subject: name, Value: lag.String(), Limit: check.Max.Duration.String(),
+				Message: fmt.Sprintf("left a change of %s %s for %s, and may for %s", name, state, lag, check.Max.Duration)}
 		}
 	}
 	return nil
+}
+
+func resourcesOf(check *v1alpha1.LagCheck) (names []string) {
+	for _, name := range shardspec.GroupResources(v1alpha1.ShardedResources{APIGroups: check.APIGroups, Resources: check.Resources}) {
+		names = append(names, name.String())
+	}
+	return names
 }
 
 // query fills in $pods. A dot is the only character of a pod's name that means something in a regular expression.
@@ -151,27 +164,4 @@ func query(check v1alpha1.PrometheusCheck, pods []*model.Member) string {
 	}
 	slices.Sort(names)
 	return strings.ReplaceAll(check.Query, "$pods", strings.Join(names, "|"))
-}
-
-// missingResult asks the queries. It says what a soak that ends at a given time lacks for its verdict, or is "".
-func (r Rollout) missingResult(leader *model.Member, fresh []*model.Member, end time.Time) (missing string) {
-	n, checks := r.o.NS, r.checks()
-	for _, check := range checks.Prometheus {
-		text := query(check, fresh)
-		n.Plan.Queries = append(n.Plan.Queries, text)
-		n.Recheck(model.QueryEvery)
-		if answer := n.Answers[text]; answer.Problem != "" {
-			missing = fmt.Sprintf("the query %s has no result: %s", check.Name, answer.Problem)
-		} else if n.Reached(end) && answer.At.Before(end) {
-			missing = "waiting for the query " + check.Name
-		}
-	}
-	switch {
-	case checks.Lag == nil && checks.MaxFailedPercent == nil:
-	case leader.Ack.Protocol < ledger.CurrentProtocol:
-		return "SidecarTooOld: the sidecar of pod " + leader.Name + " cannot measure the checks; delete that pod to give it the current one"
-	case r.health(leader) == nil:
-		return "waiting for the figures of pod " + leader.Name
-	}
-	return missing
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/placement"
@@ -103,12 +104,17 @@ func (r Rollout) Behind() []string {
 	return model.Filter(r.o.ShardsOf(r.Name), func(shard string) bool { return !r.Updated(shard) })
 }
 
-// Listed returns the workload's shards that the spec lets the new revision into, in order.
+// Listed returns the workload's shards that the spec or a promotion lets the new revision into, in order. The stable
+// revision may go back to any shard.
 func (r Rollout) Listed() (order []string) {
 	shards := r.o.ShardsOf(r.Name)
-	for _, name := range r.o.Spec.Rollout.Shards {
+	names := slices.Concat(r.o.Spec.Rollout.Shards, r.o.PromotionOf(r.Revision, r.Began).Shards)
+	if r.returning() {
+		names = append(names, v1alpha1.AllShards)
+	}
+	for _, name := range names {
 		for _, shard := range shards {
-			if (name == "*" || name == shard) && !slices.Contains(order, shard) {
+			if (name == v1alpha1.AllShards || name == shard) && !slices.Contains(order, shard) {
 				order = append(order, shard)
 			}
 		}
@@ -153,7 +159,7 @@ func (rs Rollouts) Track() {
 			continue
 		}
 		if !known {
-			r.Rollout = &ledger.Rollout{Revision: r.workload.Revision, Stable: r.commonestOldRevision()}
+			r.Rollout = &ledger.Rollout{Revision: r.workload.Revision, Stable: r.commonestOldRevision(), Began: rs.NS.Now.Truncate(time.Second)}
 		}
 		r.track()
 		records[name] = r.Rollout
@@ -194,7 +200,7 @@ func (r Rollout) track() {
 	// What a shard runs is a given: it may have begun before the record, or have been about to be removed.
 	for _, m := range r.pods() {
 		revisions := r.accepted(m.Shard)
-		if m.Is(model.Assigned) && r.canRun(m.Info.Revision) && (!r.Rejected() || !r.o.UpToDate(m)) && !slices.Contains(revisions, m.Info.Revision) {
+		if m.Is(model.Assigned) && r.canRun(m.Info.Revision) && !r.unwanted(m) && !slices.Contains(revisions, m.Info.Revision) {
 			r.Accepts[m.Shard] = append([]string{m.Info.Revision}, revisions...)
 		}
 	}
@@ -240,17 +246,21 @@ func (r Rollout) advance() (displaced *model.Member) {
 	if paused := r.o.Spec.Rollout.Paused; r.Halted != "" && paused {
 		r.Retry = true
 	} else if r.Retry && !paused {
-		r.Halted, r.Retry, r.Since, r.SoakSince = "", false, r.o.NS.Now, time.Time{}
+		r.Halted, r.Retry, r.SoakSince = "", false, time.Time{}
+		if r.Shard != "" {
+			r.beginTurn(r.Shard)
+		}
 		if !r.undoing() {
 			r.Failure = nil
 		}
 	}
-	if r.Shard != "" && !slices.Contains(r.Listed(), r.Shard) {
+	if r.Shard != "" && !slices.Contains(r.Listed(), r.Shard) && (r.Halted == "" || r.o.Target().Shard(r.Shard) == nil) {
 		r.endTurn()
 	}
 	switch phase := r.Phase(); {
 	case phase == Halted:
 		r.LeaderlessSince = time.Time{}
+		r.giveBack()
 		r.undo()
 	case phase != Pending && phase != Updating && phase != Soaking:
 		r.LeaderlessSince = time.Time{}
@@ -276,4 +286,4 @@ func (r Rollout) aloneInItsShards() bool {
 	})
 }
 
-func (r Rollout) stall(reason string) { r.o.Stalls[r.Name] = reason }
+func (r Rollout) stall(reason string) { r.o.Stalls[r.Name] = model.Stall{Reason: reason} }

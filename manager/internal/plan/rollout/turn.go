@@ -35,6 +35,10 @@ func (r Rollout) endTurn() {
 func (r Rollout) updateShard() (displaced *model.Member) {
 	pods := model.Filter(r.pods(), func(m *model.Member) bool { return m.Is(model.Assigned) && m.Shard == r.Shard })
 	fresh, old := model.Filter(pods, r.o.UpToDate), model.Filter(pods, func(m *model.Member) bool { return !r.o.UpToDate(m) })
+	leader := r.o.Leader(r.Shard)
+	if slices.Contains(old, leader) && leader.Info.Revision != r.Unproven {
+		r.Excused = leader.Report.Failing
+	}
 	if failure := r.findFailure(fresh); failure != nil {
 		r.halt(failure)
 		return nil
@@ -44,7 +48,6 @@ func (r Rollout) updateShard() (displaced *model.Member) {
 		return nil
 	}
 	r.LeaderlessSince, r.SoakSince = time.Time{}, time.Time{}
-	leader := r.o.Leader(r.Shard)
 	next := slices.MinFunc(old, func(a, b *model.Member) int {
 		return cmp.Or(model.TrueFirst(a != leader, b != leader), model.TrueFirst(!a.Info.ContainersReady, !b.Info.ContainersReady), model.TrueFirst(a.Displaced, b.Displaced))
 	})
@@ -94,10 +97,20 @@ func (r Rollout) soak(fresh []*model.Member) {
 	if soak := r.o.Spec.Rollout.Soak; soak != nil && !r.undoing() {
 		end = end.Add(soak.Duration)
 	}
-	if missing := r.missingResult(leader, fresh, end); missing != "" {
-		r.stall(missing)
-	} else if n.Reached(end) {
+	waived := slices.ContainsFunc(r.o.PromotionOf(r.Revision, r.Began).WithoutSamples, func(shard string) bool {
+		return shard == r.Shard || shard == v1alpha1.AllShards
+	})
+	unanswered, asking := r.askQueries(fresh, end)
+	switch pending, lacking := cmp.Or(r.pendingFigures(leader), asking), cmp.Or(r.missingSample(leader), unanswered); {
+	case !n.Reached(end):
+		r.stall(unanswered)
+	case pending != "":
+		r.stall(pending)
+	case lacking != "" && !waived:
+		r.o.Stalls[r.Name] = model.Stall{Reason: lacking, ForSample: true}
+	default:
 		n.Inform(r.o.Name, "ShardUpdated", fmt.Sprintf("Shard %q runs revision %s", r.Shard, r.Revision))
 		r.endTurn()
+		r.Excused, r.Unproven = nil, ""
 	}
 }

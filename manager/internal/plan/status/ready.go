@@ -6,7 +6,9 @@ import (
 	"strings"
 	"time"
 
+	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/handover"
@@ -61,8 +63,11 @@ func unmeshed(o *model.Operator) *model.Problem {
 
 func proxyProblem(o *model.Operator) *model.Problem {
 	for _, m := range answering(o) {
-		if m.Ack.Problem != "" {
-			return problem("ProxyProblem", fmt.Sprintf("Pod %s: %s", m.Name, m.Ack.Problem))
+		if m.Report.Problem != "" {
+			return problem("ProxyProblem", fmt.Sprintf("Pod %s: %s", m.Name, m.Report.Problem))
+		}
+		if m.Report.Silent && m.Info.Running && m.Info.MayBypass {
+			return problem(v1alpha1.ReasonNoTraffic, fmt.Sprintf("Pod %s: %s.", m.Name, ledger.SilenceProblem))
 		}
 	}
 	if lacking := o.Lacking(o.Target()); len(lacking) > 0 {

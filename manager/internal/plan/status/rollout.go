@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
@@ -43,8 +45,13 @@ func rolloutStatus(o *model.Operator) *v1alpha1.RolloutStatus {
 	r := slices.MaxFunc(all, func(a, b rollout.Rollout) int {
 		return cmp.Or(int(a.Phase()-b.Phase()), model.TrueFirst(a.Failure == nil, b.Failure == nil))
 	})
-	phase, message := describeRollout(r, o.Stalls[r.Name])
-	status := &v1alpha1.RolloutStatus{Phase: phase, Revision: r.Revision, Message: message}
+	stall := o.Stalls[r.Name]
+	phase, message := describeRollout(r, stall.Reason)
+	status := &v1alpha1.RolloutStatus{Phase: phase, Revision: r.Revision, StartedAt: metav1.NewTime(r.Began), Message: message}
+	if stall.ForSample {
+		status.WaitingFor = stall.Reason
+		status.Message += " Whether the revision works is not known: give the shard some work, or run `ctrlmesh rollout promote`."
+	}
 	if f := r.Failure; f != nil {
 		status.Failure = &v1alpha1.RolloutFailure{
 			Cause: v1alpha1.FailureCause(f.Cause), Revision: f.Revision, Shard: f.Shard, Pod: f.Pod, Subject: f.Subject, Value: f.Value, Limit: f.Limit, Message: f.Message, Undone: f.Undone,
@@ -65,7 +72,7 @@ func describeRollout(r rollout.Rollout, stall string) (v1alpha1.RolloutPhase, st
 	case rollout.Paused:
 		return v1alpha1.RolloutPaused, "spec.rollout.paused is set."
 	case rollout.Held:
-		return v1alpha1.RolloutHeld, fmt.Sprintf("Holding %s at the old revision: extend spec.rollout.shards to go on.", model.ShardNames(r.Behind()))
+		return v1alpha1.RolloutHeld, fmt.Sprintf("Holding %s at the old revision: run `ctrlmesh rollout promote` to go on.", model.ShardNames(r.Behind()))
 	}
 	message := "Updating " + r.Name
 	if r.Shard != "" {
@@ -102,12 +109,12 @@ func wouldDeadlock(o *model.Operator) *model.Problem {
 }
 
 func cannotPace(o *model.Operator) *model.Problem {
-	const unpaced = " Until then a new revision reaches all shards at once."
+	const unpaced = " Until then a change of its pod template is refused."
 	var causes []string
 	for _, name := range o.Workloads {
 		w := o.NS.Workloads[name]
 		if !w.Stateful && specIsLockless(o) {
-			causes = append(causes, name+": pacing a Deployment needs standbys, so turn leader election on or use a StatefulSet."+unpaced)
+			causes = append(causes, name+": "+shardspec.LocklessFix+"."+unpaced)
 		} else if w.StrategyFix != "" {
 			causes = append(causes, name+": "+w.StrategyFix+"."+unpaced)
 		}

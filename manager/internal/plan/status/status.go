@@ -10,6 +10,7 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
 )
 
@@ -26,7 +27,7 @@ func Of(o *model.Operator) v1alpha1.ShardingConfigStatus {
 		leader := o.Leader(shard.Name)
 		if leader != nil && !leader.Info.NodeLost() {
 			entry.Leader, entry.Revision = leader.Name, leader.Info.Revision
-			entry.Load = loadOf(leader.Ack.Load)
+			entry.Load = loadOf(leader.Report.Load)
 		}
 		if entry.Leader == "" || !serves(o, leader) {
 			unserved = append(unserved, shard.Name)
@@ -36,8 +37,8 @@ func Of(o *model.Operator) v1alpha1.ShardingConfigStatus {
 	}
 	slices.SortStableFunc(status.Shards, func(a, b v1alpha1.ShardStatus) int { return model.CompareShards(a.Name, b.Name) })
 	status.Served = fmt.Sprintf("%d/%d", len(status.Shards)-len(unserved), len(status.Shards))
-	status.UnlistedLocks = reported(o, func(a *ledger.Ack) []string { return a.UnlistedLocks })
-	status.UnlistedWrites = reported(o, func(a *ledger.Ack) []string { return a.UnlistedWrites })
+	status.UnlistedLocks = reported(o, func(r ledger.Report) []string { return r.UnlistedLocks })
+	status.UnlistedWrites = reported(o, func(r ledger.Report) []string { return r.UnlistedWrites })
 
 	set := func(c metav1.Condition) { setCondition(o.NS, &status, c) }
 	set(condition(v1alpha1.ConditionReady, notReady(o, unserved, status.UnlistedLocks), "Every shard has a leader."))
@@ -52,11 +53,17 @@ func Of(o *model.Operator) v1alpha1.ShardingConfigStatus {
 	return status
 }
 
-// OfDeleted returns the status of a config that is being deleted.
-func OfDeleted(n *model.Namespace, config model.Config) v1alpha1.ShardingConfigStatus {
+// OfSwitchedOff returns the status of a config that is being deleted, or that cannot be put in force.
+func OfSwitchedOff(n *model.Namespace, config model.Config) v1alpha1.ShardingConfigStatus {
 	status := *config.Status.DeepCopy()
 	status.ObservedGeneration = config.Generation
 	problem := &model.Problem{Reason: "Deleting", Message: "Waiting for the shards to stop writing; the operator then runs unsharded."}
+	if config.DeletionTimestamp == nil {
+		status = v1alpha1.ShardingConfigStatus{ObservedGeneration: config.Generation, Conditions: status.Conditions}
+		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionWorking)
+		problem = &model.Problem{Reason: "CoordinatedElection", Message: "The operator is left unsharded: " + shardspec.CoordinatedElection +
+			", and delete its LeaseCandidates."}
+	}
 	if blocked := n.Blocked[config.Name]; blocked != nil {
 		problem.Message += " " + blocked.Message
 	}
@@ -103,10 +110,10 @@ func answering(o *model.Operator) []*model.Member {
 }
 
 // reported merges a list that the proxies report.
-func reported(o *model.Operator, list func(*ledger.Ack) []string) (all []string) {
+func reported(o *model.Operator, list func(ledger.Report) []string) (all []string) {
 	const most = 32
 	for _, m := range answering(o) {
-		all = append(all, list(m.Ack)...)
+		all = append(all, list(m.Report)...)
 	}
 	slices.Sort(all)
 	all = slices.Compact(all)

@@ -1,8 +1,10 @@
 package status
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -15,12 +17,12 @@ import (
 func working(o *model.Operator) metav1.Condition {
 	pods := answering(o)
 	for _, m := range pods {
-		if len(m.Ack.Refusals) > 0 {
-			return condition(v1alpha1.ConditionWorking, problem("WritesRefused", describeRefusal(m, m.Ack.Refusals[0])), "")
+		if len(m.Report.Refusals) > 0 {
+			return condition(v1alpha1.ConditionWorking, problem("WritesRefused", describeRefusal(o, m, m.Report.Refusals[0])), "")
 		}
 	}
 	for _, m := range pods {
-		if leak := m.Ack.LeakProblem(); leak != "" {
+		if leak := m.Report.LeakProblem(); leak != "" {
 			return condition(v1alpha1.ConditionWorking, problem("EgressLeak", fmt.Sprintf("Pod %s: %s.", m.Name, leak)), "")
 		}
 	}
@@ -28,19 +30,26 @@ func working(o *model.Operator) metav1.Condition {
 		return metav1.Condition{Type: v1alpha1.ConditionWorking, Status: metav1.ConditionUnknown, Reason: "SidecarTooOld",
 			Message: fmt.Sprintf("The sidecar of pod %s does not report every refused write. It gets one that does when it is next replaced.", pods[i].Name)}
 	}
-	return condition(v1alpha1.ConditionWorking, nil, "No shard's writes are being refused.")
+	return condition(v1alpha1.ConditionWorking, nil, "No sidecar has refused a write in the last 20 minutes that a handover or the config does not explain.")
 }
 
-func describeRefusal(m *model.Member, refusal ledger.Refusal) string {
-	var fix string
+// describeRefusal never tells the reader to widen a config outright: with more in reach, shards can undo each other's work.
+func describeRefusal(o *model.Operator, m *model.Member, refusal ledger.Refusal) string {
+	var change string
 	switch {
 	case refusal.Cause == ledger.RefusedStandby:
-		fix = "The operator writes them without leading: set write: Any for that resource, or check spec.leaderElection."
+		change = "The operator writes them without leading: check spec.leaderElection. Otherwise the fix may be write: Any for that resource"
+	case refusal.Cause == ledger.RefusedUnlisted:
+		change = "The fix may be to list that resource in spec.resources, split as its parents are"
+	case refusal.Cause == ledger.RefusedNotPrimary:
+		change = `Under write: Primary only shard "0" may create them, and it has not. The fix may be write: Any for that resource`
 	case refusal.Namespace == "":
-		fix = "If every shard has to write them, set read: All and write: Any for that resource."
+		change = "If every shard has to write them, the fix may be read: All and write: Any for that resource"
 	default:
-		fix = fmt.Sprintf("If every shard has to write there, add %q to that resource's sharedNamespaces. If they are children of objects that are sharded by name, "+
-			"give them shardBy: Key.", refusal.Namespace)
+		change = fmt.Sprintf("If they are children of objects that are sharded by name, the fix may be shardBy: Key. "+
+			"If every shard has to write there, it may be %q in that resource's sharedNamespaces", refusal.Namespace)
 	}
-	return fmt.Sprintf("Shard %q (pod %s) keeps being refused writes to %s. %s For example: %s", m.Shard, m.Name, refusal.Resource, fix, refusal.Example)
+	return fmt.Sprintf("Shard %q (pod %s) has been refused writes to %s: %s. %s. Such a change can make shards undo each other's work, "+
+		"so put it in a file and first run `ctrlmesh preview -n %s %s -f FILE`.",
+		m.Shard, m.Name, refusal.Resource, refusal.Example, change, o.Namespace, strings.ToLower(cmp.Or(m.Info.Workload, "KIND/NAME")))
 }

@@ -1,4 +1,4 @@
-package proxy
+package server
 
 import (
 	"context"
@@ -8,11 +8,31 @@ import (
 	"strings"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 )
 
 // probeRetry is the pause while the sidecar has not opened its port yet.
 const probeRetry = 20 * time.Millisecond
+
+func adminHandler(h Handlers) http.Handler {
+	mux := http.NewServeMux()
+	// Compression would cost more memory than all the rest of a scrape.
+	mux.Handle("GET "+podspec.MetricsPath, promhttp.HandlerFor(h.Metrics, promhttp.HandlerOpts{DisableCompression: true}))
+	// The probe is held for a while, so that the operator starts the moment it may rather than at the next probe.
+	mux.HandleFunc("GET "+podspec.StartupPath, func(w http.ResponseWriter, r *http.Request) {
+		const hold = 900 * time.Millisecond
+		select {
+		case <-h.Ready:
+			_, _ = io.WriteString(w, "ok\n")
+		case <-time.After(hold):
+			http.Error(w, "waiting for the ControllerMesh manager to give this pod its rules; `ctrlmesh status` says why", http.StatusServiceUnavailable)
+		case <-r.Context().Done():
+		}
+	})
+	return mux
+}
 
 // AwaitStartup is the sidecar's startup probe. It returns as soon as the sidecar at adminAddr lets the operator start, or with
 // the reason why it does not when ctx ends.

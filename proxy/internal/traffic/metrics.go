@@ -1,4 +1,4 @@
-package proxy
+package traffic
 
 import (
 	"github.com/prometheus/client_golang/prometheus"
@@ -16,18 +16,17 @@ var (
 	faultedDesc   = prometheus.NewDesc("ctrlmesh_proxy_faulted_requests_total", "Requests that a fault hit.", []string{"injection", "fault", "effect"}, nil)
 )
 
-// trafficMetrics reads the stages at each scrape, so that a rule's series end with the rule.
-type trafficMetrics struct{ *traffic }
-
-func (trafficMetrics) Describe(descs chan<- *prometheus.Desc) {
+// Describe implements prometheus.Collector.
+func (*Traffic) Describe(descs chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{matchedDesc, throttledDesc, refusedDesc, openDesc, waitingDesc, faultedDesc} {
 		descs <- desc
 	}
 }
 
-func (m trafficMetrics) Collect(metrics chan<- prometheus.Metric) {
-	metrics <- prometheus.MustNewConstMetric(waitingDesc, prometheus.GaugeValue, float64(m.limits.Waiting()))
-	for _, s := range m.limits.Statuses() {
+// Collect reads the stages at each scrape, so that a rule's series end with the rule.
+func (t *Traffic) Collect(metrics chan<- prometheus.Metric) {
+	metrics <- prometheus.MustNewConstMetric(waitingDesc, prometheus.GaugeValue, float64(t.Limits.Waiting()))
+	for _, s := range t.Limits.Statuses() {
 		mode := "Enforce"
 		if s.Breaker.Audit {
 			mode = "Audit"
@@ -48,7 +47,7 @@ func (m trafficMetrics) Collect(metrics chan<- prometheus.Metric) {
 			send(openDesc, prometheus.GaugeValue, 0)
 		}
 	}
-	for _, s := range m.faults.Statuses() {
+	for _, s := range t.Faults.Statuses() {
 		metrics <- prometheus.MustNewConstMetric(faultedDesc, prometheus.CounterValue, float64(s.Counts.Injected), s.Injection.Name, s.Fault.Name, string(s.Fault.Effect))
 	}
 }

@@ -1,0 +1,60 @@
+// Package meshpod reads Pod objects for the manager and the command.
+package meshpod
+
+import (
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
+)
+
+func initContainer(pod *corev1.Pod, name string) *corev1.Container {
+	if i := slices.IndexFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == name }); i >= 0 {
+		return &pod.Spec.InitContainers[i]
+	}
+	return nil
+}
+
+// Sidecar returns the proxy's container, or nil if the pod is not meshed.
+func Sidecar(pod *corev1.Pod) *corev1.Container { return initContainer(pod, podspec.ProxyContainer) }
+
+// MayBypass reports whether only variables lead the operator to its sidecar, which it is free to ignore.
+func MayBypass(pod *corev1.Pod) bool {
+	return Sidecar(pod) != nil && initContainer(pod, podspec.InitContainer) == nil
+}
+
+// Ports returns those of a meshed pod.
+func Ports(pod *corev1.Pod) podspec.Ports {
+	base, _ := strconv.ParseUint(variable(pod, podspec.EnvBasePort), 10, 16) // A sidecar that cannot read it does not start.
+	return podspec.Ports(base)
+}
+
+// Filters returns the CacheFilters that a pod was created with.
+func Filters(pod *corev1.Pod) rules.Filters {
+	filters, _ := rules.DecodeFilters(variable(pod, rules.FiltersEnv)) // A sidecar that cannot read them does not start.
+	return filters
+}
+
+func variable(pod *corev1.Pod, name string) string {
+	for _, v := range ptr.Deref(Sidecar(pod), corev1.Container{}).Env {
+		if v.Name == name {
+			return v.Value
+		}
+	}
+	return ""
+}
+
+// Running reports whether all of the operator's containers run.
+func Running(pod *corev1.Pod) bool {
+	statuses := pod.Status.ContainerStatuses
+	return len(statuses) > 0 && !slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool { return s.State.Running == nil })
+}
+
+// Is reports whether one of a pod's conditions is true.
+func Is(pod *corev1.Pod, kind corev1.PodConditionType) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind && c.Status == corev1.ConditionTrue })
+}

@@ -1,0 +1,115 @@
+package observe
+
+import (
+	"io"
+	"net/http"
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/watch"
+
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
+	"ctrlmesh.dev/ctrlmesh/internal/state"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/wire"
+)
+
+// Stream is a list or a watch.
+type Stream struct {
+	*request.Info
+	// Afresh says that it begins with all existing objects, rather than go on from earlier ones.
+	Afresh bool
+	// View is nil unless the pod is sharded, and Split unless the resource is too.
+	View  *ownership.View
+	Split *ownership.Resource
+
+	// followers are found at the first object, by when the view that the stream is served under is in force.
+	followers func() []Follower
+	current   Object
+}
+
+// Object is one object of a stream. It is valid only during the call that it is given to.
+type Object struct {
+	wire.Item
+	// Initial means that the object existed before the stream began, so that its arrival is no news.
+	Initial bool
+}
+
+// Identity returns what ownership depends on in one of the stream's objects.
+func (s *Stream) Identity(o *Object) ownership.Object {
+	identity := ownership.Object{Namespace: o.Namespace, Name: o.Name}
+	if s.Split != nil {
+		identity.Key = s.Split.Key.Read(&o.Item)
+	}
+	return identity
+}
+
+func newStream(info *request.Info, pod *state.State, observers []Observer) *Stream {
+	_, resumes := info.StartingPoint()
+	s := &Stream{Info: info, Afresh: !resumes, current: Object{Initial: !resumes || info.IsList()}}
+	s.followers = sync.OnceValue(func() (followers []Follower) {
+		if access := pod.Snapshot().Access; access != nil {
+			s.View, s.Split = access.View, access.View.Layout.Resource(info.GroupResource())
+		}
+		for _, observer := range observers {
+			if streams, ok := observer.(StreamObserver); ok {
+				followers = append(followers, streams.Opened(s))
+			}
+		}
+		return slices.DeleteFunc(followers, func(f Follower) bool { return f == nil })
+	})
+	if info.IsList() {
+		info.Listed = &request.ListTap{See: s.deliver}
+	}
+	return s
+}
+
+func (s *Stream) deliver(item wire.Item) {
+	s.current.Item = item
+	s.current.Initial = s.current.Initial && (item.Event == "" || item.Event == watch.Added)
+	for _, follower := range s.followers() {
+		follower.Delivered(&s.current)
+	}
+}
+
+// follow has a successful response's objects delivered as the operator reads them.
+func (s *Stream) follow(resp *http.Response) {
+	followers := s.followers()
+	if len(followers) == 0 {
+		return
+	}
+	keep := func(item wire.Item) wire.Verdict { s.deliver(item); return wire.Drop }
+	if events := request.EventsOf(resp); events != nil {
+		filter := wire.EventFilter{Keep: keep, Bookmark: func() { s.current.Initial = false }}
+		events.Edit(func(format wire.Format, event []byte) ([]byte, error) {
+			_, _ = filter.Filter(format, event) // An event that cannot be read is for the operator to judge.
+			return event, nil
+		})
+	} else if s.IsList() && !s.Listed.Taken {
+		scanAside(resp, keep)
+	}
+	request.OnClose(resp, func() {
+		for _, follower := range followers {
+			follower.Closed()
+		}
+	})
+}
+
+// scanAside reads a list beside its way to the operator, who gets the same bytes whatever becomes of that.
+func scanAside(resp *http.Response, keep wire.Keep) {
+	reader, writer := io.Pipe()
+	scanned := make(chan struct{})
+	aside := &http.Response{Header: resp.Header.Clone(), Body: reader}
+	go func() {
+		defer close(scanned)
+		if format, body, err := request.Open(aside); err == nil {
+			_, _ = wire.FilterList(io.Discard, body, format, keep)
+		}
+		_, _ = io.Copy(io.Discard, reader)
+	}()
+	resp.Body = request.Body{Reader: io.TeeReader(resp.Body, writer), Closer: resp.Body}
+	request.OnClose(resp, func() {
+		_ = writer.Close()
+		<-scanned
+	})
+}

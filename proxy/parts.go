@@ -1,0 +1,97 @@
+package proxy
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"golang.org/x/net/http/httpproxy"
+
+	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/state"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/cachefilter"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/control"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/egress"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/fault"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/fence"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/findings"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/front"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/health"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/limit"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/load"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/lock"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/metrics"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/server"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/traffic"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/upstream"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/view"
+)
+
+// Listen puts a sidecar's parts together, publishes the pod's CA and opens the ports. Nothing is served before Run.
+func Listen(opts Options) (p *Proxy, err error) {
+	pod := opts.Pod
+	p = &Proxy{opts: opts, registry: prometheus.NewRegistry(), state: state.New(time.Now)}
+	p.upstream = upstream.New(upstream.Options{Address: pod.APIServer, Dial: pod.DialAPIServer, Roots: opts.Trust.ClusterRoots})
+	if p.client, err = p.upstream.OwnClient(opts.TokenFile, "ctrlmesh-proxy/"+opts.Version); err != nil {
+		return nil, err
+	}
+	p.metrics = metrics.New(p.registry, metrics.Source{Shard: p.state.Shard, Leading: p.state.Leading})
+	p.findings = findings.Findings{State: p.state, Log: opts.Log}
+	p.health = health.Monitor{State: p.state, Answered: p.metrics.Lag}
+	p.load = load.Meter{State: p.state}
+	p.fence = fence.Fence{State: p.state, Refused: p.findings.NoteRefusal}
+	p.lock = lock.Mapper{State: p.state, Namespace: pod.PodNamespace, Unlisted: p.findings.NoteUnlistedLock}
+	p.traffic = traffic.Traffic{PodUID: pod.PodUID, Faults: fault.New(pod.PodNamespace), Limits: limit.New(limit.Options{
+		Namespace: pod.PodNamespace, Pod: rules.PodID{Name: pod.PodName, UID: pod.PodUID}, Changed: p.state.Notify, Screen: p.fence.Screen,
+		Leases: p.client.Resource(election.Lease.Resource()).Namespace(pod.PodNamespace),
+	})}
+	if opts.EgressAddr != "" {
+		p.traffic.Egress = egress.New(egress.Options{
+			CA: opts.Trust.CA, Roots: opts.Trust.EgressRoots, Stages: []request.Stage{p.traffic.Faults.Stage, p.traffic.Limits.Stage}, Log: opts.Log,
+			Inherited: httpproxy.Config{HTTPProxy: pod.HTTPProxy, HTTPSProxy: pod.HTTPSProxy, NoProxy: pod.NoProxy},
+		})
+	}
+	p.registry.MustRegister(&p.traffic, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	p.Server, err = server.Listen(pod, opts.Addresses, opts.Trust, opts.Log)
+	return p, err
+}
+
+func (p *Proxy) view(namespaces func(context.Context) *ledger.Namespaces) request.Stage {
+	return (&view.Filter{State: p.state, Keys: &p.objects.Keys, Namespaces: namespaces, Filtered: p.metrics.Filtered}).Stage
+}
+
+func (p *Proxy) cacheFilter(filters rules.Filters) request.Stage {
+	return (&cachefilter.Filter{Filters: filters, Selected: p.metrics.Selected, Stripped: p.metrics.Stripped, Hides: p.findings.NoteHidden}).Stage
+}
+
+func (p *Proxy) controlLoop() *control.Loop {
+	return control.New(control.Options{
+		Namespace: p.opts.Pod.PodNamespace, PodUID: p.opts.Pod.PodUID, Version: p.opts.Version,
+		Client: p.client, State: p.state, Metrics: p.metrics, Log: p.opts.Log,
+		Apply: func(stored *ledger.Ledger) error {
+			if entry := stored.Pods[p.opts.Pod.PodUID]; entry != nil {
+				p.health.Check(entry.Check, entry.CheckCondition, stored.Excused(entry))
+			}
+			return p.traffic.Apply(stored)
+		},
+		Reporters: []func(*ledger.Report){
+			p.findings.Report, p.health.Report, p.traffic.Report, func(r *ledger.Report) { r.Load = p.load.Report(time.Now()) },
+		},
+		Release: func(ctx context.Context) error { return p.lock.Release(ctx, p.client) },
+	})
+}
+
+func (p *Proxy) serve(ctx context.Context, chain http.RoundTripper, local http.Handler, ready <-chan struct{}) error {
+	return p.Serve(ctx, server.Handlers{
+		API: front.New(chain, p.opts.Log), Local: local, Metrics: p.registry, Egress: p.traffic.Egress.Serve, Ready: ready,
+		Untrusted: func() {
+			p.metrics.RejectedHandshakes.Inc()
+			p.findings.NoteProblem(server.UntrustedProblem)
+		},
+	})
+}
