@@ -50,7 +50,7 @@ type Proxy struct {
 	load     load.Meter
 }
 
-// chain is the way of every request. docs/internals/architecture.md gives the reasons for the order.
+// chain is the way of every request. docs/architecture.md gives the reasons for the order.
 func (p *Proxy) chain() http.RoundTripper {
 	return request.Chain(p.upstream,
 		observe.Stage(p.state, p.metrics, &p.findings, &p.health, &p.load, egress.Leaks{Address: p.opts.EgressAddr, Found: p.findings.NoteEgressLeak}),

@@ -28,7 +28,7 @@ func newFixture(t *testing.T) *fixture {
 
 func (f *fixture) refuse(cause ledger.RefusalCause, exists func() bool, times int, pause time.Duration) []ledger.Refusal {
 	for range times {
-		f.NoteRefusal(nil, Refusal{ledger.Refusal{Resource: "secrets", Cause: cause, Example: "why"}, exists})
+		f.NoteRefusal(nil, Refusal{Refusal: ledger.Refusal{Resource: "secrets", Cause: cause, Example: "why"}, Exists: exists})
 		time.Sleep(pause)
 	}
 	return f.after(0)
