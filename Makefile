@@ -12,6 +12,7 @@ PKG ?= ./e2e
 PARALLEL ?= 4
 LANGUAGE_IMAGES := java-operator ruby-operator
 RELEASED_IMAGES := released-manager released-proxy
+RELEASES ?= $(notdir $(wildcard internal/released/testdata/*))
 IMAGES ?= $(filter-out $(LANGUAGE_IMAGES) $(RELEASED_IMAGES) prometheus,$(basename $(notdir $(wildcard hack/images/*.yaml))))
 TAG ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 SOAK ?= 2m
@@ -55,9 +56,10 @@ unit: ## Run the unit and integration tests
 	go test -p 3 -timeout 15m ./...
 	go -C hack test -count 1 -timeout 30m ./...
 
-# The race detector needs cgo, and so a build of its own: these are the packages in which goroutines share memory.
-race: ## Run the tests of the concurrent packages under the race detector
-	CGO_ENABLED=1 go test -race -p 3 -timeout 15m -run '$(RUN)' ./internal/state ./proxy/... ./manager ./manager/internal/backfill ./manager/internal/enroll ./certs/...
+# The race detector needs cgo, and so a build of its own. The planner's simulation has one goroutine, so a few schedules do.
+race: ## Run the unit and integration tests under the race detector
+	CGO_ENABLED=1 go test -race -p 3 -timeout 20m -run '$(RUN)' $$(go list ./... | grep -v '/plan$$')
+	CGO_ENABLED=1 go test -race -timeout 20m -run '$(RUN)' ./manager/internal/plan -schedules 40
 
 simulate: ## Run 100,000 schedules of the planner's simulation
 	go test -timeout 2h -run '^TestSimulated' ./manager/internal/plan -schedules 80000
@@ -73,8 +75,8 @@ e2e-kind: ## Run the end-to-end tests on kind
 e2e-languages: ## Run the Java and Ruby operators (needs javac and micromamba)
 	$(MAKE) e2e IMAGES='$(LANGUAGE_IMAGES)' TAGS=e2e,slow RUN='^Test(Java|Ruby)Operator'
 
-e2e-upgrade: ## Upgrade a running mesh from the first release, by manifest, by CLI and by Helm
-	$(MAKE) e2e IMAGES='$(RELEASED_IMAGES)' TAGS=e2e,slow RUN='^TestUpgrade'
+e2e-upgrade: ## Upgrade a running mesh from each of RELEASES, by manifest, by CLI and by Helm
+	for commit in $(RELEASES); do RELEASE=$$commit $(MAKE) e2e IMAGES='$(RELEASED_IMAGES)' TAGS=e2e,slow RUN='^TestUpgrade'; done
 
 e2e-rollouts: ## Check rollouts against a real Prometheus, and roll 20 good revisions out under conflicts
 	$(MAKE) e2e IMAGES=prometheus TAGS=e2e,slow RUN='^Test(Prometheus|GoodRevisions)'

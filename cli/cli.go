@@ -14,19 +14,26 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
-)
 
-// app is what all commands share.
-type app struct {
-	genericiooptions.IOStreams
-	flags  *genericclioptions.ConfigFlags
-	format format
-}
+	"ctrlmesh.dev/ctrlmesh/cli/internal/breaker"
+	"ctrlmesh.dev/ctrlmesh/cli/internal/certs"
+	"ctrlmesh.dev/ctrlmesh/cli/internal/check"
+	"ctrlmesh.dev/ctrlmesh/cli/internal/install"
+	"ctrlmesh.dev/ctrlmesh/cli/internal/owner"
+	"ctrlmesh.dev/ctrlmesh/cli/internal/previewer"
+	"ctrlmesh.dev/ctrlmesh/cli/internal/report"
+	"ctrlmesh.dev/ctrlmesh/cli/internal/rollout"
+	"ctrlmesh.dev/ctrlmesh/cli/internal/session"
+	"ctrlmesh.dev/ctrlmesh/cli/internal/status"
+	"ctrlmesh.dev/ctrlmesh/cli/internal/suggest"
+	"ctrlmesh.dev/ctrlmesh/cli/internal/top"
+	"ctrlmesh.dev/ctrlmesh/cli/internal/uninstall"
+	"ctrlmesh.dev/ctrlmesh/cli/internal/version"
+)
 
 // Run runs a command line, whose first word is the program's name, and returns the exit code.
 func Run(ctx context.Context, args []string, streams genericiooptions.IOStreams) int {
-	a := &app{IOStreams: streams, flags: genericclioptions.NewConfigFlags(true), format: formatText}
-	root := a.rootCommand()
+	root := Command(streams)
 	program, args := strings.TrimSuffix(filepath.Base(args[0]), ".exe"), args[1:]
 	if strings.HasPrefix(program, "kubectl") {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl ctrlmesh"}
@@ -40,58 +47,39 @@ func Run(ctx context.Context, args []string, streams genericiooptions.IOStreams)
 	if err == nil {
 		return 0
 	}
-	if errors.Is(err, errWouldChange) {
+	if errors.Is(err, previewer.ErrWouldChange) {
 		return 2
 	}
 	if meta.IsNoMatchError(err) {
 		err = fmt.Errorf("the mesh is not installed in this cluster: run `ctrlmesh install` (%w)", err)
 	}
-	a.say("error: %s", printableLines(err.Error()))
+	root.PrintErrln("error:", session.PrintableLines(err.Error()))
 	return 1
 }
 
-func (a *app) rootCommand() *cobra.Command {
+// Command returns the tree of commands.
+func Command(streams genericiooptions.IOStreams) *cobra.Command {
+	s := &session.Session{IOStreams: streams, Flags: genericclioptions.NewConfigFlags(true), Format: session.FormatText}
 	root := &cobra.Command{
 		Use:           "ctrlmesh",
 		Short:         "Install, inspect and steer ControllerMesh",
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.SetIn(a.In)
-	root.SetOut(a.Out)
-	root.SetErr(a.ErrOut)
+	root.SetIn(s.In)
+	root.SetOut(s.Out)
+	root.SetErr(s.ErrOut)
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	a.flags.AddFlags(root.PersistentFlags())
-	root.PersistentFlags().VarP(&a.format, "output", "o", "Output format: text or json")
+	s.Flags.AddFlags(root.PersistentFlags())
+	root.PersistentFlags().VarP(&s.Format, "output", "o", "Output format: text or json")
 	// These fail only for a flag that does not exist.
 	_ = root.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
-	_ = root.RegisterFlagCompletionFunc("namespace", a.complete(namespaceKind))
+	_ = root.RegisterFlagCompletionFunc("namespace", s.Complete(session.NamespaceKind))
 	root.AddCommand(
-		a.installCommand(), a.uninstallCommand(), a.checkCommand(), a.suggestCommand(), a.previewCommand(),
-		a.statusCommand(), a.ownerCommand(), a.topCommand(), a.versionCommand(),
-		group("rollout", "Follow and steer a shard-by-shard rollout", a.rolloutStatusCommand(), a.promoteCommand(), a.pauseCommand(), a.resumeCommand()),
-		group("breaker", "Operate circuit breakers", a.resetCommand()),
-		group("certs", "Operate the webhook's certificates", a.rotateCommand()),
+		install.Command(s), uninstall.Command(s), check.Command(s), suggest.Command(s), previewer.Command(s), status.Command(s), owner.Command(s),
+		top.Command(s), version.Command(s), rollout.Command(s), breaker.Command(s), certs.Command(s), report.Command(s),
 	)
 	return root
-}
-
-// group makes a parent command that refuses a misspelt child, where cobra would print help and succeed.
-func group(name, short string, children ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
-	cmd.AddCommand(children...)
-	return cmd
-}
-
-// connected adapts a command's body that needs the cluster.
-func (a *app) connected(run func(ctx context.Context, c *cluster, args []string) error) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
-		c, err := a.connect()
-		if err != nil {
-			return err
-		}
-		return run(cmd.Context(), c, args)
-	}
 }

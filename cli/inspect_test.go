@@ -1,7 +1,11 @@
 package cli_test
 
 import (
+	"archive/zip"
+	"encoding/base64"
 	"fmt"
+	"io/fs"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -40,7 +44,7 @@ func TestStatus(t *testing.T) {
 
 	text := f.ok(f.run("status"))
 	for _, want := range []string{
-		"not ready, 1/2 shards served", "Ready is False (TooFewPods): add one", "not fenced: secrets", "0 50.0% - 2 a r1",
+		"not ready, 1/2 shards served", "Ready is False (TooFewPods): add one", "every shard may: secrets", "0 50.0% - 2 a r1",
 		"a 0 leader v1 -", "b 0 standby v2 bad [2J rules", "new - waiting", "widget Open 2/3 rule all is Open, 7 refused", "unrelated",
 	} {
 		assert.Contains(t, text, want)
@@ -130,4 +134,34 @@ func TestCommandLine(t *testing.T) {
 	assert.Contains(t, f.ok(execute(t.Context(), "/bin/kubectl-ctrlmesh", "status", "--help")), "kubectl ctrlmesh status [SHARDINGCONFIG]")
 	assert.Contains(t, f.ok(execute(t.Context(), "ctrlmesh", "completion", "bash")), "__start_ctrlmesh")
 	assert.Equal(t, "widget :4", f.ok(execute(t.Context(), "kubectl_complete-ctrlmesh", "--kubeconfig", f.kubeconfig, "-n", f.namespace, "rollout", "pause", "w")))
+}
+func TestReportHoldsNoSecret(t *testing.T) {
+	f := newFixture(t)
+	pod := f.meshedPod("a", "widget", "0")
+	pod.Spec.Containers[0].Env = []corev1.EnvVar{{Name: "PASSWORD", Value: "hunter2"}}
+	pod.Annotations = map[string]string{corev1.LastAppliedConfigAnnotation: "hunter2"}
+	event := func(by, message string) *corev1.Event {
+		return &corev1.Event{ObjectMeta: f.meta(by), InvolvedObject: corev1.ObjectReference{Namespace: f.namespace}, Source: corev1.EventSource{Component: by}, Message: message}
+	}
+	f.create(f.config("widget"), &corev1.Secret{ObjectMeta: f.meta("password"), StringData: map[string]string{"p": "hunter2"}},
+		event("widget-operator", "hunter2"), event("ctrlmesh-manager", "the rollout has halted"))
+	f.acknowledge(pod, ledger.Ack{Version: "v1.2.3"}, ledger.Report{})
+	f.setStatus(pod, `{"containerStatuses":[{"name":"operator","lastState":{"terminated":{"exitCode":1,"message":"hunter2"}}}]}`)
+
+	file := filepath.Join(t.TempDir(), "mesh.zip")
+	f.ok(f.run("report", file))
+	f.fails(f.run("report", file), "file exists")
+	archive, err := zip.OpenReader(file)
+	require.NoError(t, err)
+	var all string
+	for _, entry := range archive.File {
+		text, err := fs.ReadFile(archive, entry.Name)
+		require.NoError(t, err)
+		all += entry.Name + "\n" + string(text)
+	}
+	for _, want := range []string{"ShardingConfig/widget.yaml", "v1.2.3", "the rollout has halted", "exitCode: 1", "Kubernetes v1."} {
+		assert.Contains(t, all, want)
+	}
+	assert.NotContains(t, all, "hunter2")
+	assert.NotContains(t, all, base64.StdEncoding.EncodeToString([]byte("hunter2")))
 }

@@ -73,8 +73,9 @@ func TestBreakerStopsMassDeletion(t *testing.T) {
 	awaitRefusals := func(pods []corev1.Pod) {
 		c.Await("every shard to be refused in every way", func() error {
 			for _, pod := range pods {
-				for _, way := range []string{"delete", "eviction", "deletecollection"} {
-					if logs := c.Logs(ns, pod.Name, "operator"); !strings.Contains(logs, " "+way+" failed: ctrlmesh: rule pod-deletes") {
+				// The fence has the first word on a deletecollection, which could reach other shards.
+				for way, by := range map[string]string{"delete": "rule pod-deletes", "eviction": "rule pod-deletes", "deletecollection": "cannot deletecollection"} {
+					if logs := c.Logs(ns, pod.Name, "operator"); !strings.Contains(logs, " "+way+" failed: ctrlmesh: "+by) {
 						return fmt.Errorf("%s has logged no refused %s", pod.Name, way)
 					}
 				}

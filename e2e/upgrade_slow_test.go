@@ -24,7 +24,10 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/repo"
 )
 
-var golden = flag.String("golden", "", "a folder to save what the first release has stored in, as internal/released/testdata has it")
+var golden = flag.String("golden", "", "a folder to save what the earlier release has stored in, as internal/released/testdata has it")
+
+// fromBeforeKeys says that the earlier release knows neither keys nor previews, and has slot labels by default.
+var fromBeforeKeys = os.Getenv("RELEASE") == "50b6d0e"
 
 // release is a source tree, and the images that were built from it.
 type release struct{ dir, manager, proxy string }
@@ -77,9 +80,17 @@ func TestUpgrade(t *testing.T) {
 			removeMesh(t, c)
 			way.install(t, c, first)
 			c.AwaitManagerRollout()
-			testUpgrade(t, harness.New(t).NewOperator("upgrade"), func() {
+			op := harness.New(t).NewOperator("upgrade")
+			testUpgrade(t, op, func() {
 				way.install(t, c, current)
 				c.AwaitManagerRollout()
+				if way.name == "manifest" { // The changelog's step comes late, and sharding goes on meanwhile.
+					op.AwaitConfig(op.Namespace, harness.ConfigName, "Labelled to ask for a rule", func(config *v1alpha1.ShardingConfig) error {
+						return harness.HasCondition(config, v1alpha1.ConditionLabelled, metav1.ConditionFalse, "ctrlmesh-backfill")
+					})
+					op.Converge()
+					op.AllowSlotLabels(op.Namespace, op.Group, "apps")
+				}
 			})
 		})
 	}
@@ -93,6 +104,9 @@ func testUpgrade(t *testing.T, op *harness.Operator, upgrade func()) {
 	op.Shard(func(spec *v1alpha1.ShardingConfigSpec) {
 		spec.Root = v1alpha1.Root{Shards: 2, Canary: &v1alpha1.Canary{Namespaces: []v1alpha1.NamespacePattern{"tenant-0"}}}
 		spec.Rollout = &v1alpha1.Rollout{Shards: []string{"canary"}}
+		if !fromBeforeKeys {
+			spec.LabelPolicy = v1alpha1.LabelsManaged
+		}
 	})
 	op.Deploy(harness.Workload{Replicas: 3, Sharded: true})
 	op.AwaitSharded(3)
@@ -122,8 +136,8 @@ func testUpgrade(t *testing.T, op *harness.Operator, upgrade func()) {
 		require.NoError(t, op.Client.Delete(t.Context(), &widget))
 	}
 	awaitBreaker(v1alpha1.StateOpen, "Enforced")
-	runCopies(t.Context(), op.Namespace, "", "preview", harness.OperatorName).require(t, 1, "too old to know previews")
-	require.Empty(t, op.Pods(op.Namespace, "ctrlmesh.dev/preview-run"))
+	runCopies(t.Context(), op.Namespace, "", "preview", harness.OperatorName).require(t, 1, "ctrlmesh install")
+	op.AwaitPods(op.Namespace, "ctrlmesh.dev/preview-run", 0)
 	if *golden != "" {
 		saveGolden(t, op)
 	}
@@ -165,11 +179,13 @@ func testUpgrade(t *testing.T, op *harness.Operator, upgrade func()) {
 	op.DeletePod(op.Namespace, before["tenant-3"])
 	require.NotEqual(t, before["tenant-3"], op.Owners()["tenant-3"])
 	op.Apply(op.Namespace, fmt.Sprintf(upgradeBreaker, ", objectSelector: {matchLabels: {a: b}}"))
-	awaitBreaker(v1alpha1.StateOpen, "SidecarTooOld")
-	op.Shard(func(spec *v1alpha1.ShardingConfigSpec) { spec.Root.Canary.Keys = []v1alpha1.KeyPattern{"test-*"} })
-	op.AwaitConfig(op.Namespace, harness.ConfigName, "SidecarTooOld", func(config *v1alpha1.ShardingConfig) error {
-		return harness.HasCondition(config, v1alpha1.ConditionReady, metav1.ConditionFalse, "SidecarTooOld", before["tenant-0"])
-	})
+	if fromBeforeKeys {
+		awaitBreaker(v1alpha1.StateOpen, "SidecarTooOld")
+		op.Shard(func(spec *v1alpha1.ShardingConfigSpec) { spec.Root.Canary.Keys = []v1alpha1.KeyPattern{"test-*"} })
+		op.AwaitConfig(op.Namespace, harness.ConfigName, "SidecarTooOld", func(config *v1alpha1.ShardingConfig) error {
+			return harness.HasCondition(config, v1alpha1.ConditionReady, metav1.ConditionFalse, "SidecarTooOld", before["tenant-0"])
+		})
+	}
 	op.Converge()
 	require.Len(t, op.SeenDeleted(), 1, "the open breaker has let no more through")
 	for _, pod := range op.OperatorPods() {
@@ -190,11 +206,21 @@ func saveGolden(t *testing.T, op *harness.Operator) {
 		faults: [{name: slow, delay: 1ms, percent: 1, match: {resources: [{resources: [deployments]}]}}]}}`)
 	_, err := op.Kubectl("wait", "--namespace", op.Namespace, "faultinjection/slow", "--for=condition=Ready")
 	require.NoError(t, err)
-	for name, args := range map[string][]string{
+	files := map[string][]string{
 		"shardingconfig": {"shardingconfig", harness.ConfigName}, "circuitbreaker": {"circuitbreaker", "guard"}, "faultinjection": {"faultinjection", "slow"},
 		"rules": {"configmap", "ctrlmesh-rules"}, "leases": {"leases"}, "widgets": {"widgets." + op.Group, "--all-namespaces"},
 		"certificate": {"secret", "ctrlmesh-webhook", "--namespace", harness.MeshNamespace},
-	} {
+	}
+	if !fromBeforeKeys {
+		op.Apply(op.Namespace, cacheFilter("other", withoutReleases+`, {apiGroups: ["*"], resources: ["*"], stripManagedFields: true}`))
+		op.Apply(op.Namespace, `{apiVersion: ctrlmesh.dev/v1alpha1, kind: ShardingConfig, metadata: {name: keyed}, spec: {
+			selector: {matchLabels: {app: other}}, leaderElection: {type: Lease, name: other}, root: {shards: 2, canary: {keys: ["test-*"]}},
+			resources: [{apiGroups: [batch], resources: [jobs], shardBy: Name}, {apiGroups: [""], resources: [pods], shardBy: Key, key: {owner: Job}}],
+			rollout: {shards: ["*"], soak: 1h, onFailure: Undo, checks: {maxFailedPercent: 5}}}}`)
+		time.Sleep(5 * time.Second) // for the ledger
+		files["cachefilter"], files["keyed"] = []string{"cachefilter", "other"}, []string{"shardingconfig", "keyed"}
+	}
+	for name, args := range files {
 		text, err := op.Kubectl(append([]string{"get", "--output=yaml", "--namespace", op.Namespace}, args...)...)
 		require.NoError(t, err)
 		require.NoError(t, os.WriteFile(filepath.Join(*golden, name+".yaml"), []byte(text), 0o644))

@@ -18,9 +18,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
@@ -125,6 +127,7 @@ func TestManager(t *testing.T) {
 	c, err := client.New(env.Config(t), client.Options{Scheme: mgr.GetScheme()})
 	require.NoError(t, err)
 
+	t.Run("reports and renewals do not run the planner", func(t *testing.T) { restsUnderLoad(t, namespace{c, t, env.Namespace(t)}) })
 	for name, test := range map[string]func(*testing.T, namespace){
 		"a pod gets the mesh's objects by name, and nothing stays behind": grantsAndCleansUp,
 		"an expired ConfigMap lock is taken and renewed":                  takesConfigMapLock,
@@ -143,6 +146,57 @@ func TestManager(t *testing.T) {
 			test(t, namespace{c, t, env.Namespace(t)})
 		})
 	}
+}
+
+func plansMade(t *testing.T) float64 {
+	families, err := metrics.Registry.Gather()
+	require.NoError(t, err)
+	for _, family := range families {
+		if family.GetName() == "ctrlmesh_manager_plans_total" {
+			return family.Metric[0].Counter.GetValue()
+		}
+	}
+	require.Fail(t, "the planner has no counter")
+	return 0
+}
+
+// restsUnderLoad must have the manager to itself, since the counter is for all namespaces.
+func restsUnderLoad(t *testing.T, n namespace) {
+	config := n.createConfig(v1alpha1.LockLease)
+	pod, entry := n.grantedPod()
+	patch := func(name, text string) {
+		require.NoError(t, n.Patch(t.Context(), &coordinationv1.Lease{ObjectMeta: n.meta(name)}, client.RawPatch(types.MergePatchType, []byte(text))))
+	}
+	var objects int64
+	work := func() {
+		objects++
+		patch(ledger.ShardLockName("op", "0"), fmt.Sprintf(`{"spec":{"holderIdentity":"op","leaseDurationSeconds":5,"leaseTransitions":%d}}`, objects))
+		patch(ledger.AckLeaseName(string(pod.UID)), fmt.Sprintf(`{"metadata":{"annotations":{%q:"{\"load\":{\"objects\":%d}}"}}}`, ledger.ReportAnnotation, objects))
+		n.await(func(c *assert.CollectT) {
+			require.NoError(c, n.get(config.Name, config))
+			require.Equal(c, objects, ptr.Deref(config.Status.Shards[0].Load, v1alpha1.ShardLoad{}).Objects)
+		})
+		time.Sleep(200 * time.Millisecond)
+	}
+	require.NoError(t, n.Status().Patch(t.Context(), pod, client.RawPatch(types.MergePatchType,
+		[]byte(`{"status":{"phase":"Running","containerStatuses":[{"name":"operator","state":{"running":{}}}]}}`))))
+	n.acknowledge(pod, ledger.Ack{Epoch: entry.Epoch, Config: "op", LeadingSince: time.Now(), Protocol: ledger.CurrentProtocol})
+	for range 10 {
+		work()
+	}
+	require.True(t, meta.IsStatusConditionTrue(config.Status.Conditions, v1alpha1.ConditionReady), config.Status.Conditions)
+
+	before := plansMade(t)
+	for start := time.Now(); time.Since(start) < 32*time.Second; { // past the lock's duration, and past a look for unmeshed pods
+		work()
+	}
+	require.Equal(t, before, plansMade(t), "after %d reports", objects)
+
+	n.await(func(c *assert.CollectT) {
+		require.NoError(c, n.get(config.Name, config))
+		require.Contains(c, fmt.Sprint(config.Status.Conditions), "has stopped renewing")
+	})
+	require.Greater(t, plansMade(t), before)
 }
 
 func leavesCoordinatedElection(t *testing.T, n namespace) {

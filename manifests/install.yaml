@@ -1324,8 +1324,8 @@ spec:
             properties:
               handoverPolicy:
                 default: Restart
-                description: HandoverPolicy says how a pod learns that its share has
-                  changed.
+                description: HandoverPolicy says whether a pod whose share changes
+                  is replaced, or lists again and sees what it loses as deleted.
                 enum:
                 - Restart
                 - Live
@@ -1344,6 +1344,8 @@ spec:
                   Each shard gets one of its own.
                 properties:
                   name:
+                    description: Name is the lock's, as the operator names it. No
+                      two configs may name the same lock.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
@@ -1353,8 +1355,8 @@ spec:
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     type: string
                   type:
-                    description: LockType is the kind of object that the operator
-                      elects its leader with.
+                    description: Type is the kind of object that the operator elects
+                      with, or None if it has no election.
                     enum:
                     - Lease
                     - ConfigMap
@@ -1571,14 +1573,15 @@ spec:
                           set).size() == 1'
                     read:
                       default: Own
-                      description: ReadScope is what a shard sees in lists and watches.
+                      description: Read is All for what every shard needs in its cache.
                       enum:
                       - Own
                       - All
                       type: string
                     resources:
-                      description: Resources are plural names, as in RBAC. Subresources
-                        go with their object.
+                      description: Resources are plural names in lower case. Subresources
+                        go with their object. For a resource listed twice, the first
+                        entry counts.
                       items:
                         maxLength: 63
                         type: string
@@ -1592,7 +1595,8 @@ spec:
                       x-kubernetes-list-type: set
                     shardBy:
                       default: Namespace
-                      description: With Namespace, cluster-scoped objects go by name.
+                      description: ShardBy is what is hashed. With Namespace, cluster-scoped
+                        objects go by name, and a Namespace goes with its contents.
                       enum:
                       - Namespace
                       - Name
@@ -1612,8 +1616,8 @@ spec:
                       x-kubernetes-list-type: set
                     write:
                       default: Own
-                      description: 'WriteScope says who may write: the owner, shard
-                        "0", or any shard.'
+                      description: 'Write says who may write: the owner, shard "0"
+                        alone (which needs read: All), or any shard.'
                       enum:
                       - Own
                       - Primary
@@ -1645,8 +1649,9 @@ spec:
                       its soak is over.
                     properties:
                       lag:
-                        description: LagCheck bounds the time from a new object or
-                          generation to the leader's next write to that object.
+                        description: Lag bounds the time from a new object or generation
+                          to the leader's next write to it. Name only what the operator
+                          always answers.
                         properties:
                           apiGroups:
                             items:
@@ -1664,6 +1669,7 @@ spec:
                             pattern: ^[A-Za-z0-9][-A-Za-z0-9_./]*$
                             type: string
                           max:
+                            description: Max is a duration of up to 10m.
                             maxLength: 32
                             type: string
                             x-kubernetes-validations:
@@ -1727,7 +1733,9 @@ spec:
                         x-kubernetes-list-type: map
                     type: object
                   onFailure:
-                    description: OnFailure defaults to Halt.
+                    description: OnFailure says whether a failed revision's template
+                      is left, which is the default, or put back. Either way its shard
+                      is given back.
                     enum:
                     - Halt
                     - Undo
@@ -1748,7 +1756,7 @@ spec:
                     x-kubernetes-list-type: atomic
                   soak:
                     description: Soak is how long a shard must run well on the new
-                      revision before the next one starts.
+                      revision before the next one starts. Checks need one.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -1920,6 +1928,7 @@ spec:
                   rule: has(self.shards) != has(self.podsPerShard)
               selector:
                 description: Selector picks the operator's pods in this namespace.
+                  It cannot be changed, and a pod has one config at most.
                 properties:
                   matchExpressions:
                     description: matchExpressions is a list of label selector requirements.

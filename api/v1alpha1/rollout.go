@@ -13,7 +13,7 @@ type Rollout struct {
 	// +kubebuilder:validation:items:MaxLength=63
 	// +listType=atomic
 	Shards []string `json:"shards"`
-	// Soak is how long a shard must run well on the new revision before the next one starts.
+	// Soak is how long a shard must run well on the new revision before the next one starts. Checks need one.
 	// +optional
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=32
@@ -22,7 +22,7 @@ type Rollout struct {
 	// Paused holds the rollout where it is. Pausing and resuming retries a halted rollout.
 	// +optional
 	Paused bool `json:"paused,omitempty"`
-	// OnFailure defaults to Halt.
+	// OnFailure says whether a failed revision's template is left, which is the default, or put back. Either way its shard is given back.
 	// +optional
 	OnFailure FailureAction `json:"onFailure,omitempty"`
 	// Checks are what a shard's new leader must meet until its soak is over.
@@ -48,6 +48,7 @@ type RolloutChecks struct {
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=100
 	MaxFailedPercent *int32 `json:"maxFailedPercent,omitempty"`
+	// Lag bounds the time from a new object or generation to the leader's next write to it. Name only what the operator always answers.
 	// +optional
 	Lag *LagCheck `json:"lag,omitempty"`
 	// Prometheus needs the manager's flag --prometheus-url.
@@ -71,6 +72,7 @@ type LagCheck struct {
 	// +kubebuilder:validation:items:MaxLength=63
 	// +listType=set
 	Resources []string `json:"resources"`
+	// Max is a duration of up to 10m.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h)){1,4}$') && duration(self) > duration('0s') && duration(self) <= duration('10m')",message="must be a duration above zero and up to 10m, such as 30s"

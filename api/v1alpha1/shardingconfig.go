@@ -40,7 +40,7 @@ type ShardingConfigList struct {
 // +kubebuilder:validation:XValidation:rule="(has(self.root.shards) ? self.root.shards : 1) + (has(self.root.canary) ? 1 : 0) + (has(self.limits) ? self.limits.size() : 0) <= 64",message="at most 64 shards in all: root.shards, the canary and limits",fieldPath=".root.shards"
 // +kubebuilder:validation:XValidation:rule="!has(self.rollout) || self.rollout.shards.all(s, s == '*' || (s == 'canary' && has(self.root.canary)) || (s.matches('^(0|[1-9][0-9]?)$') && (!has(self.root.shards) || int(s) < self.root.shards)) || (has(self.limits) && self.limits.exists(l, l.name == s)))",message="names a shard that this config does not have",fieldPath=".rollout.shards"
 type ShardingConfigSpec struct {
-	// Selector picks the operator's pods in this namespace.
+	// Selector picks the operator's pods in this namespace. It cannot be changed, and a pod has one config at most.
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="is immutable"
 	// +kubebuilder:validation:XValidation:rule="(has(self.matchLabels) && self.matchLabels.size() > 0) || (has(self.matchExpressions) && self.matchExpressions.size() > 0)",message="must not be empty"
 	Selector metav1.LabelSelector `json:"selector"`
@@ -64,7 +64,7 @@ type ShardingConfigSpec struct {
 	// +listMapKey=name
 	Limits []DedicatedShard `json:"limits,omitempty"`
 
-	// HandoverPolicy says how a pod learns that its share has changed.
+	// HandoverPolicy says whether a pod whose share changes is replaced, or lists again and sees what it loses as deleted.
 	// +optional
 	// +kubebuilder:default=Restart
 	HandoverPolicy HandoverPolicy `json:"handoverPolicy,omitempty"`
@@ -96,7 +96,9 @@ const (
 // +kubebuilder:validation:XValidation:rule="self.type == 'None' || has(self.name)",message="is required unless type is None",fieldPath=".name"
 // +kubebuilder:validation:XValidation:rule="self.type != 'None' || (!has(self.name) && !has(self.__namespace__))",message="type None takes no name and no namespace"
 type LeaderElection struct {
+	// Type is the kind of object that the operator elects with, or None if it has no election.
 	Type LockType `json:"type"`
+	// Name is the lock's, as the operator names it. No two configs may name the same lock.
 	// +optional
 	// +kubebuilder:validation:MaxLength=253
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$`
@@ -197,23 +199,25 @@ type ShardedResources struct {
 	// +kubebuilder:validation:items:XValidation:rule="self.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$')",message="must be one group's name in lower case, such as apps, with no version and no wildcard"
 	// +listType=set
 	APIGroups []string `json:"apiGroups"`
-	// Resources are plural names, as in RBAC. Subresources go with their object.
+	// Resources are plural names in lower case. Subresources go with their object. For a resource listed twice, the first entry counts.
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=32
 	// +kubebuilder:validation:items:MaxLength=63
 	// +kubebuilder:validation:items:XValidation:rule="self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')",message="must be one resource's plural name in lower case, such as pods, with no subresource and no wildcard"
 	// +listType=set
 	Resources []string `json:"resources"`
-	// With Namespace, cluster-scoped objects go by name.
+	// ShardBy is what is hashed. With Namespace, cluster-scoped objects go by name, and a Namespace goes with its contents.
 	// +optional
 	// +kubebuilder:default=Namespace
 	ShardBy ShardBy `json:"shardBy,omitempty"`
 	// Key goes with shardBy: Key.
 	// +optional
 	Key *ShardKey `json:"key,omitempty"`
+	// Read is All for what every shard needs in its cache.
 	// +optional
 	// +kubebuilder:default=Own
 	Read ReadScope `json:"read,omitempty"`
+	// Write says who may write: the owner, shard "0" alone (which needs read: All), or any shard.
 	// +optional
 	// +kubebuilder:default=Own
 	Write WriteScope `json:"write,omitempty"`

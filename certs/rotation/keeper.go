@@ -2,6 +2,9 @@
 //
 // A rotation trusts the new CA, waits, serves the new certificate, waits, and drops the old CA. Every
 // replica runs the same loop, and each step is a compare-and-swap on one Secret, so no leader is needed.
+//
+// No library does this without a gap. open-policy-agent/cert-controller replaces the CA bundle at once and serves from a mounted
+// Secret, which the kubelet updates up to 100 s later (its issues 13 and 50). Meanwhile no meshed pod could start.
 package rotation
 
 import (

@@ -11,8 +11,16 @@ import (
 )
 
 // The key is that of a throwaway cluster.
-func TestTheFirstReleasesSecretIsServedAsItIs(t *testing.T) {
-	text, err := os.ReadFile("../../internal/released/testdata/certificate.yaml")
+func TestEachReleasesSecretIsServedAsItIs(t *testing.T) {
+	for _, release := range []string{"50b6d0e", "e530dd1"} {
+		t.Run(release, func(t *testing.T) {
+			testReleasedSecret(t, "../../internal/released/testdata/"+release+"/certificate.yaml")
+		})
+	}
+}
+
+func testReleasedSecret(t *testing.T, file string) {
+	text, err := os.ReadFile(file)
 	require.NoError(t, err)
 	var secret corev1.Secret
 	require.NoError(t, yaml.Unmarshal(text, &secret))

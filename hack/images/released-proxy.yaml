@@ -1,4 +1,4 @@
-# The first release, for the upgrade test.
+# An earlier release, for the upgrade test.
 prepare: hack/released
 go: {/ctrlmesh-proxy: .build/released/cmd/ctrlmesh-proxy}
 entrypoint: [/ctrlmesh-proxy]

@@ -1,4 +1,4 @@
-// Package released_test reads what release 50b6d0e stored in a cluster. TestUpgrade in e2e saved the files, with -golden.
+// Package released_test reads what each release stored in a cluster. TestUpgrade in e2e saved the files, with -golden.
 package released_test
 
 import (
@@ -24,8 +24,28 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/trafficspec"
 )
 
+func TestWhatEachReleaseStoredOpens(t *testing.T) {
+	for _, release := range []string{"50b6d0e", "e530dd1"} {
+		t.Run(release, func(t *testing.T) {
+			t.Chdir(filepath.Join("testdata", release))
+			t.Run("the config gives the same owners", testOwners)
+			t.Run("the rules are the same and the breaker is open", testRules)
+		})
+	}
+}
+
+func TestKeysChecksAndFiltersOpen(t *testing.T) {
+	t.Chdir(filepath.Join("testdata", "e530dd1"))
+	config, stored := readWhole[v1alpha1.ShardingConfig](t, "keyed"), readLedger(t)
+	require.Equal(t, v1alpha1.MissingByName, config.Spec.Resources[1].Key.Missing)
+	id := stored.Configs[config.Name].Layout
+	require.Equal(t, id, shardspec.Layout(config, shardspec.Resolved{}, stored.Layouts[id]).ID())
+	filter := readWhole[v1alpha1.CacheFilter](t, "cachefilter")
+	require.Len(t, trafficspec.FiltersFor([]v1alpha1.CacheFilter{*filter}, filter.Spec.Selector.MatchLabels)[filter.Name], 2)
+}
+
 func read[T any](t *testing.T, name string) (object *T, text []byte) {
-	text, err := os.ReadFile(filepath.Join("testdata", name+".yaml"))
+	text, err := os.ReadFile(name + ".yaml")
 	require.NoError(t, err)
 	object = new(T)
 	require.NoError(t, yaml.Unmarshal(text, object))
@@ -53,7 +73,7 @@ func readLedger(t *testing.T) *ledger.Ledger {
 	return stored
 }
 
-func TestTheConfigGivesTheSameOwners(t *testing.T) {
+func testOwners(t *testing.T) {
 	config, stored := readWhole[v1alpha1.ShardingConfig](t, "shardingconfig"), readLedger(t)
 	require.Equal(t, v1alpha1.LabelsManaged, config.Spec.LabelPolicy)
 	id := stored.Configs[config.Name].Layout
@@ -75,7 +95,7 @@ func TestTheConfigGivesTheSameOwners(t *testing.T) {
 	}
 }
 
-func TestTheRulesAreTheSameAndTheBreakerIsOpen(t *testing.T) {
+func testRules(t *testing.T) {
 	stored := readLedger(t).Traffic
 	breaker, errs := trafficspec.Breaker(readWhole[v1alpha1.CircuitBreaker](t, "circuitbreaker"))
 	require.Empty(t, errs)

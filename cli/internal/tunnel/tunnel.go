@@ -90,7 +90,7 @@ func exchange(ctx context.Context, stream io.ReadWriter, method, path string, bo
 	}
 	resp, err := http.ReadResponse(bufio.NewReader(stream), r) //nolint:bodyclose // Resetting the stream closes it.
 	if err != nil {
-		return nil, fmt.Errorf("its sidecar does not answer, and may be of an earlier release: %w", err)
+		return nil, fmt.Errorf("its sidecar does not answer; if the mesh is of an earlier release, run `ctrlmesh install` and replace the pod: %w", err)
 	}
 	if resp.StatusCode != http.StatusOK {
 		text, _ := io.ReadAll(io.LimitReader(resp.Body, 1000)) // The status says enough.

@@ -1,13 +1,16 @@
 // Package plan decides what the manager does next. It is pure: a snapshot and the time go in, and a plan comes out.
 //
-// This package has the order of the steps. Package handover keeps one writer for each object, placement gives shards to
-// pods, rollout paces new revisions, and status describes the result.
+// This package has the order of the steps. Each package imports only those before it: handover keeps one writer for each
+// object, rollout paces new revisions, placement gives shards to pods, and status describes the result.
 package plan
 
 import (
 	"maps"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/handover"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
@@ -20,29 +23,33 @@ import (
 func Make(snapshot *model.Snapshot, now time.Time) *model.Plan {
 	n := model.NewNamespace(snapshot, now)
 	handover.ExpireGrants(n)
-	placement.ChooseConfigs(n)
-	var operators []*model.Operator
+	handover.ChooseConfigs(n)
 	for _, config := range n.Configs {
 		if n.Shards(config) {
-			operators = append(operators, shard(model.NewOperator(n, config)))
+			n.Plan.Operators = append(n.Plan.Operators, shard(model.NewOperator(n, config)))
 		}
 	}
-	placement.SwitchOff(n)
+	handover.SwitchOff(n)
 	handover.RemoveUnresponsive(n)
-	placement.RemoveDrained(n)
+	handover.RemoveDrained(n)
 
 	for _, m := range n.Members {
 		if m.Info.Live() {
-			n.Plan.Pods[m.UID] = model.PodState{Shard: m.Shard, GateOpen: m.Admitted, Removal: removal(n, m)}
+			n.Plan.Pods[m.UID] = model.PodState{Shard: m.Shard, GateOpen: m.IsAdmitted(), Removal: removal(n, m)}
 		}
 	}
-	for _, o := range operators {
+	for _, o := range n.Plan.Operators {
 		steerWorkloads(o)
 		n.Plan.Statuses[o.Name] = status.Of(o)
 	}
 	for _, config := range n.Configs {
 		if !n.Shards(config) {
 			n.Plan.Statuses[config.Name] = status.OfSwitchedOff(n, config)
+		}
+	}
+	for _, described := range n.Plan.Statuses {
+		if !meta.IsStatusConditionTrue(described.Conditions, v1alpha1.ConditionReady) {
+			n.Recheck(model.Resync)
 		}
 	}
 	used := n.Ledger.LayoutsInUse()
@@ -52,10 +59,8 @@ func Make(snapshot *model.Snapshot, now time.Time) *model.Plan {
 
 // shard plans for one ShardingConfig. Grants come last, so that they follow from all that was decided before.
 func shard(o *model.Operator) *model.Operator {
-	rollouts := rollout.Rollouts{Operator: o}
-	placer := placement.Placer{Operator: o, Rollouts: rollouts}
-
-	placer.SwitchOn()
+	rollouts, placer := rollout.Rollouts{Operator: o}, placement.Of(o)
+	handover.SwitchOn(o)
 	rollouts.Track()
 	placer.ChooseLayout()
 	placer.DrainMisfits()
@@ -66,8 +71,13 @@ func shard(o *model.Operator) *model.Operator {
 	}
 	placer.ClearExpiredLocks()
 	rollouts.Advance()
+	placer.RecreateSpares()
 	handover.HoldLocks(o)
 	handover.Grant(o)
+	o.WatchLeaders()
+	if len(o.Missing) > 0 {
+		o.NS.Recheck(5 * time.Second) // CRDs are not watched
+	}
 	return o
 }
 

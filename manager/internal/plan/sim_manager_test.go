@@ -3,6 +3,7 @@ package plan
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -86,11 +87,21 @@ func (w *world) manage() {
 		w.stale[0]()
 		w.stale = w.stale[1:]
 	}
-	if w.now.Before(w.downUntil) || !w.dirty && w.now.Before(w.due) || !w.acts() {
+	if w.now.Before(w.downUntil) || !w.dirty && w.now.Before(w.due) && !w.lockRanOut() || !w.acts() {
 		return
 	}
 	w.dirty = false
 	w.prepare()()
+}
+
+// lockRanOut reports whether a shard lock has expired since the last plan.
+func (w *world) lockRanOut() bool {
+	for _, lease := range w.cache.leases {
+		if expires := lease.renewed.Add(leaseDuration); lease.holder != nil && expires.After(w.planned) && !expires.After(w.now) {
+			return true
+		}
+	}
+	return false
 }
 
 // prepare plans now, and returns the function that applies the plan, which a paused manager calls much later.
@@ -101,7 +112,9 @@ func (w *world) prepare() func() {
 	if w.sabotage != nil {
 		w.sabotage(plan)
 	}
-	w.due = w.now.Add(plan.RecheckAfter)
+	if w.planned, w.due = w.now, w.now.Add(plan.RecheckAfter); plan.AtRest {
+		w.due = w.now.Add(24 * time.Hour)
+	}
 	return func() {
 		if version != w.version {
 			return

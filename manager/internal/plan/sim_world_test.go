@@ -47,11 +47,11 @@ type world struct {
 	leases      map[string]simLease
 
 	// The manager runs only when something changed or its timer is due, as the real one does.
-	dirty     bool
-	due       time.Time
-	downUntil time.Time
-	stale     []func()
-	cache     simCache
+	dirty        bool
+	due, planned time.Time
+	downUntil    time.Time
+	stale        []func()
+	cache        simCache
 	// sabotage edits each plan, to show that the checks can fail.
 	sabotage func(*model.Plan)
 

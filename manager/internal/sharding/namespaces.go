@@ -18,7 +18,7 @@ import (
 )
 
 // publishNamespaces tells the proxies which namespaces exist, so that they can have the apiserver leave out those of
-// other shards. A new namespace is added with the next pass, and until then costs only bandwidth.
+// other shards. A new namespace is added within model.Resync, and until then costs only bandwidth.
 func (r *reconciler) publishNamespaces(ctx context.Context, seen *observation) error {
 	if len(seen.Configs) == 0 {
 		return nil
@@ -65,7 +65,7 @@ func (r *reconciler) selectingNamespace(ctx context.Context, namespace client.Ob
 	for i := range configs.Items {
 		for _, selector := range shardspec.NamespaceSelectors(&configs.Items[i].Spec) {
 			if shardspec.Selector(selector).Matches(labels.Set(namespace.GetLabels())) {
-				requests = append(requests, namespaceOf(&configs.Items[i])...)
+				requests = append(requests, r.toPlan(ctx, &configs.Items[i])...)
 			}
 		}
 	}

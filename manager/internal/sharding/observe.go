@@ -191,9 +191,16 @@ func (r *reconciler) readPods(ctx context.Context, seen *observation) error {
 		}
 	}
 
+	unmeshed, err := r.listUnmeshed(ctx, seen)
+	add(false, unmeshed...)
+	return err
+}
+
+// listUnmeshed returns the unmeshed pods that the configs select. The cache has none.
+func (r *reconciler) listUnmeshed(ctx context.Context, seen *observation) (pods []corev1.Pod, err error) {
 	unmeshed, err := labels.NewRequirement(podspec.MeshedLabel, selection.NotEquals, []string{"true"})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, config := range seen.Configs {
 		selector, err := metav1.LabelSelectorAsSelector(&config.Spec.Selector)
@@ -202,9 +209,9 @@ func (r *reconciler) readPods(ctx context.Context, seen *observation) error {
 		}
 		var outsiders corev1.PodList
 		if err := r.api.List(ctx, &outsiders, client.InNamespace(seen.Namespace), client.MatchingLabelsSelector{Selector: selector.Add(*unmeshed)}); err != nil {
-			return wrap(err, "list the pods of ShardingConfig %s", config.Name)
+			return nil, wrap(err, "list the pods of ShardingConfig %s", config.Name)
 		}
-		add(false, outsiders.Items...)
+		pods = append(pods, outsiders.Items...)
 	}
-	return nil
+	return pods, nil
 }

@@ -45,6 +45,8 @@ type reconciler struct {
 	clock lockClock
 	// workloads holds, by namespace, the map of workloads that the last snapshot had.
 	workloads sync.Map
+	// passes holds, by namespace, the last pass if it succeeded. changed has the namespaces in which its plan no longer stands.
+	passes, changed sync.Map
 	// ledgerVersions holds, by namespace, the resourceVersion of the ledger that was last read.
 	ledgerVersions sync.Map
 }
@@ -65,10 +67,25 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 }
 
 func (r *reconciler) reconcile(ctx context.Context, namespace string) (time.Duration, error) {
+	_, changed := r.changed.LoadAndDelete(namespace)
+	if value, known := r.passes.LoadAndDelete(namespace); known && !changed {
+		last := value.(*pass)
+		if stands, err := r.refresh(ctx, last); err != nil {
+			return 0, err
+		} else if stands {
+			r.passes.Store(namespace, last)
+			return last.wake(), nil
+		}
+	}
+	return r.replan(ctx, namespace)
+}
+
+func (r *reconciler) replan(ctx context.Context, namespace string) (time.Duration, error) {
 	seen, err := r.observe(ctx, namespace)
 	if err != nil {
 		return 0, err
 	}
+	plansMade.Inc()
 	next := plan.Make(&seen.Snapshot, time.Now())
 
 	if next.Ledger.Traffic, err = traffic.Compile(ctx, r.client, namespace, asPlanned(seen.pods, next), seen.Acks); err != nil {
@@ -86,10 +103,12 @@ func (r *reconciler) reconcile(ctx context.Context, namespace string) (time.Dura
 		return 0, errors.Join(err, r.reportFailure(ctx, seen, err))
 	}
 	err = r.apply(ctx, seen, next, byAccount)
-	if isEmpty(next.Ledger) && len(seen.Configs) == 0 {
+	if err != nil || isEmpty(next.Ledger) && len(seen.Configs) == 0 {
 		return 0, err
 	}
-	return next.RecheckAfter, err
+	done := newPass(seen, next)
+	r.passes.Store(namespace, done)
+	return done.wake(), nil
 }
 
 // apply carries out a plan whose ledger is stored. Each step is tried whatever became of the others.

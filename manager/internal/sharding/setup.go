@@ -22,6 +22,7 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/backfill"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/originallock"
@@ -59,14 +60,14 @@ func Setup(mgr manager.Manager, labeller *backfill.Backfill, resources *apiresou
 	if err := mgr.Add(manager.RunnableFunc(r.awaitEnd)); err != nil {
 		return err
 	}
-	inNamespace := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, object client.Object) []reconcile.Request {
-		return namespaceOf(object)
-	})
+	inNamespace := handler.EnqueueRequestsFromMapFunc(r.toPlan)
+	onReport := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, object client.Object) []reconcile.Request { return namespaceOf(object) })
+	reported := builder.WithPredicates(predicate.NewPredicateFuncs(func(o client.Object) bool { return o.GetLabels()[podspec.ManagedLabel] == managedAck }))
 	edited := builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}))
-	// Locks are renewed and budgets spent all the time; only their coming and going matters here.
+	// Locks are renewed, budgets spent and reports written all the time. None of that is for the planner.
 	notRenewal := builder.WithPredicates(predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
-		kind := e.ObjectNew.GetLabels()[podspec.ManagedLabel]
-		return kind == managedAck || kind == managedRules
+		return e.ObjectNew.GetLabels()[podspec.ManagedLabel] == managedRules ||
+			e.ObjectNew.GetAnnotations()[ledger.AckAnnotation] != e.ObjectOld.GetAnnotations()[ledger.AckAnnotation]
 	}})
 	return builder.ControllerManagedBy(mgr).Named("sharding").
 		Watches(&v1alpha1.ShardingConfig{}, inNamespace, edited).
@@ -76,6 +77,7 @@ func Setup(mgr manager.Manager, labeller *backfill.Backfill, resources *apiresou
 		Watches(&corev1.Pod{}, inNamespace).
 		Watches(&corev1.ConfigMap{}, inNamespace, notRenewal).
 		Watches(&coordinationv1.Lease{}, inNamespace, notRenewal).
+		Watches(&coordinationv1.Lease{}, onReport, reported).
 		Watches(&corev1.ConfigMap{}, r.clock.timeShardLocks()).
 		Watches(&coordinationv1.Lease{}, r.clock.timeShardLocks()).
 		Watches(&rbacv1.Role{}, inNamespace).
@@ -110,11 +112,11 @@ func namespaceOf(object client.Object) []reconcile.Request {
 
 // ifTracked passes on the events of sharded operators' workloads, which are few among the cluster's.
 func (r *reconciler) ifTracked(kind string) handler.EventHandler {
-	return handler.EnqueueRequestsFromMapFunc(func(_ context.Context, object client.Object) []reconcile.Request {
+	return handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, object client.Object) []reconcile.Request {
 		value, _ := r.workloads.Load(object.GetNamespace())
 		if tracked, _ := value.(map[string]*model.Workload); tracked[kind+"/"+object.GetName()] == nil {
 			return nil
 		}
-		return namespaceOf(object)
+		return r.toPlan(ctx, object)
 	})
 }

@@ -30,7 +30,7 @@ func ExpireGrants(n *model.Namespace) {
 		switch {
 		case m.Info.Live():
 			// A proxy writes only on a change, so one whose Lease was recreated needs a change to answer.
-			if m.Ack == nil && n.Now.Sub(time.UnixMilli(m.Epoch)) > model.Resync {
+			if m.Ack == nil && n.WaitUntil(time.UnixMilli(m.Epoch).Add(model.Resync)) {
 				m.NewEpoch()
 			}
 		case !m.MayWrite():
@@ -63,7 +63,7 @@ func lastWriteHasEnded(n *model.Namespace, m *model.Member) bool {
 	if end := lastSend.Add(ledger.WriteTimeout).UTC(); m.QuietAt.IsZero() || end.Before(m.QuietAt) {
 		m.QuietAt = end
 	}
-	return n.Reached(m.QuietAt)
+	return n.WaitUntil(m.QuietAt)
 }
 
 // RemoveUnresponsive has the pods deleted that do not confirm that they have given up a grant. No budget protects them,
@@ -74,7 +74,7 @@ func RemoveUnresponsive(n *model.Namespace) {
 		if m.Acked() {
 			timeout += ledger.WriteTimeout // it has answered, and waits for a write to end
 		}
-		if m.Info.Live() && !m.Evict && m.OwesAck() && n.Reached(m.Since.Add(timeout)) {
+		if m.Info.Live() && !m.IsRemoved() && m.OwesAck() && n.WaitUntil(m.Since.Add(timeout)) {
 			m.Remove()
 			n.Warn(m.Config, "PodUnresponsive", "Deleting pod "+m.Name+": its proxy did not acknowledge a handover")
 		}

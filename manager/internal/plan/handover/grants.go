@@ -11,10 +11,18 @@ import (
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
 )
 
-// ViewFor returns the layout that a pod should read by. Under Live that is the one in force, even for a shard that only
+// Assign puts a pod into a shard. It gets no grant by that.
+func Assign(o *model.Operator, m *model.Member, shard string) {
+	m.Assign(shard)
+	if !m.HasStarted() {
+		m.SetView(viewFor(o, m))
+	}
+}
+
+// viewFor returns the layout that a pod should read by. Under Live that is the one in force, even for a shard that only
 // the next layout has: its pods then own nothing, but can elect a leader ahead of the handover.
-func ViewFor(o *model.Operator, m *model.Member) string {
-	started := m.View != "" && !m.Wait
+func viewFor(o *model.Operator, m *model.Member) string {
+	started := m.View != "" && m.HasStarted()
 	switch {
 	case started && !o.ChangesLive(m.View) && !o.SameView(m.Shard, m.View, o.TargetID()):
 		return m.View // it keeps its old view until it is replaced
@@ -27,7 +35,7 @@ func ViewFor(o *model.Operator, m *model.Member) string {
 // Grant moves each pod that has a shard towards a full grant on the view that it should have.
 func Grant(o *model.Operator) {
 	for _, m := range model.Filter(o.Pods, (*model.Member).HasShard) {
-		layout := ViewFor(o, m)
+		layout := viewFor(o, m)
 		view := o.NS.View(layout, m.Shard)
 		outdated := layout != o.TargetID() && !o.SameView(m.Shard, layout, o.Record.Layout)
 		switch {
@@ -93,5 +101,5 @@ func collides(n *model.Namespace, other *model.Member, view *ownership.View) boo
 		}
 		return len(grant) > 0
 	}
-	return other.Unknown || overlaps(other.Grant) || slices.ContainsFunc(other.Held, overlaps)
+	return other.MayHoldAnyGrant() || overlaps(other.Grant) || slices.ContainsFunc(other.Held, overlaps)
 }

@@ -41,8 +41,8 @@ func MayTake(o *model.Operator, lock election.Lock) bool {
 	return lock.Kind != election.None && lock == shardspec.LockOf(o.ShardingConfig) && shardspec.LockProblem(lock) == ""
 }
 
-// KeepLocks goes on holding what a deleted config holds.
-func KeepLocks(n *model.Namespace, config string, record *ledger.Config) {
+// keepLocks goes on holding what a deleted config holds.
+func keepLocks(n *model.Namespace, config string, record *ledger.Config) {
 	for _, hold := range record.Holds {
 		if holdsInTerm(n, config, record, hold.Lock) {
 			n.Plan.Take = append(n.Plan.Take, lockHold(n, config, hold))
@@ -50,19 +50,19 @@ func KeepLocks(n *model.Namespace, config string, record *ledger.Config) {
 	}
 }
 
-// HoldsAll reports whether a config holds every lock that its record names, and at least one.
-func HoldsAll(n *model.Namespace, config string, record *ledger.Config) bool {
+// holdsAll reports whether a config holds every lock that its record names, and at least one.
+func holdsAll(n *model.Namespace, config string, record *ledger.Config) bool {
 	return len(record.Holds) > 0 && !slices.ContainsFunc(record.Holds, func(h ledger.Hold) bool { return !holdsInTerm(n, config, record, h.Lock) })
 }
 
-// ReleaseLocks gives back the recorded locks, and reports whether any is still held.
-func ReleaseLocks(n *model.Namespace, config string, record *ledger.Config) bool {
+// releaseLocks gives back the recorded locks, and reports whether any is still held.
+func releaseLocks(n *model.Namespace, config string, record *ledger.Config) bool {
 	setHolds(n, config, record, nil)
 	return len(record.Holds) > 0
 }
 
-// Release gives one lock back, and reports whether the config still holds it.
-func Release(n *model.Namespace, config string, lock election.Lock) bool {
+// release gives one lock back, and reports whether the config still holds it.
+func release(n *model.Namespace, config string, lock election.Lock) bool {
 	held := Holds(n, config, lock)
 	if held {
 		n.Plan.Release = append(n.Plan.Release, lockHold(n, config, ledger.Hold{Lock: lock}))
@@ -75,7 +75,7 @@ func Release(n *model.Namespace, config string, lock election.Lock) bool {
 func setHolds(n *model.Namespace, config string, record *ledger.Config, wanted []election.Lock) {
 	var holds []ledger.Hold
 	for _, hold := range record.Holds {
-		if !slices.Contains(wanted, hold.Lock) && Release(n, config, hold.Lock) {
+		if !slices.Contains(wanted, hold.Lock) && release(n, config, hold.Lock) {
 			holds = append(holds, ledger.Hold{Lock: hold.Lock})
 		}
 	}

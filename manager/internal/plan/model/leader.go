@@ -16,9 +16,20 @@ const (
 )
 
 // Leader returns the pod that writes for a shard, or nil. A frozen pod cannot take back its word that it leads, so the
-// shard's lock must bear it out. Of two pods that say so, the later has taken the lock from the other.
+// shard's lock must bear it out.
 func (o *Operator) Leader(shard string) *Member {
-	var leader *Member
+	claimant := o.claimant(shard)
+	if claimant == nil || o.NS.Ledger.Layouts[claimant.View].Lock.Kind == election.None {
+		return claimant
+	}
+	if lock, seen := o.ShardLock(shard); seen && (!lock.Held || o.NS.Past(lock.Expires)) {
+		return nil
+	}
+	return claimant
+}
+
+// claimant returns the pod that leads a shard by its own account. Of two that say so, the later has taken the lock from the other.
+func (o *Operator) claimant(shard string) (leader *Member) {
 	for _, m := range o.Pods {
 		if m.Shard != shard || len(m.Grant) == 0 || m.Is(Gone) || m.Ack == nil || m.Ack.Stopped {
 			continue
@@ -30,11 +41,22 @@ func (o *Operator) Leader(shard string) *Member {
 			leader = m
 		}
 	}
-	if lock, seen := o.ShardLock(shard); leader != nil && seen && (!lock.Held || o.NS.Reached(lock.Expires)) {
-		o.NS.Recheck(time.Second) // renewals start no pass
-		return nil
-	}
 	return leader
+}
+
+// WatchLeaders has planning happen again when time alone can change what Leader or Failure say.
+func (o *Operator) WatchLeaders() {
+	for _, m := range Filter(o.Pods, func(m *Member) bool { return m.Shard != "" && !m.Is(Gone) }) {
+		if m.Info.ExitsOften {
+			o.NS.WaitUntil(m.Info.RestartedAt.Add(crashMemory))
+		}
+		if lock, _ := o.ShardLock(m.Shard); lock.Held && o.NS.Past(lock.Expires) {
+			o.NS.WaitUntil(lock.Expires.Add(takeoverTime))
+		}
+		if o.claimant(m.Shard) == m && o.Leader(m.Shard) == nil {
+			o.NS.Recheck(time.Second) // renewals start no pass
+		}
+	}
 }
 
 // ShardLock returns a shard's lock, if the manager has seen it.
@@ -68,7 +90,7 @@ func (o *Operator) Failure(m *Member) string {
 		return "cannot start: " + m.Info.Trouble
 	case leads && m.Info.Running:
 		return ""
-	case m.Info.ExitsOften && !o.NS.Reached(m.Info.RestartedAt.Add(crashMemory)):
+	case m.Info.ExitsOften && !o.NS.Past(m.Info.RestartedAt.Add(crashMemory)):
 		return keepsExiting
 	case m.Info.NodeLost():
 		return "is on a node that does not answer"
@@ -76,7 +98,7 @@ func (o *Operator) Failure(m *Member) string {
 		return ""
 	case m.SaysItLeads() && !leads:
 		return "has stopped renewing the shard's lock"
-	case lock.Held && m.Info.Created.Before(lock.Expires) && o.NS.Reached(lock.Expires.Add(takeoverTime)):
+	case lock.Held && m.Info.Created.Before(lock.Expires) && o.NS.Past(lock.Expires.Add(takeoverTime)):
 		return "does not take the shard's lock, which has expired"
 	}
 	return ""

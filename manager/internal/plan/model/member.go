@@ -7,8 +7,8 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 )
 
-// Member is a meshed pod: its entry in the ledger, its Pod object and its proxy's acknowledgement. The methods in this
-// file are the only code that moves a pod from one phase to another.
+// Member is a meshed pod: its entry in the ledger, its Pod object and its proxy's acknowledgement. Only the methods in this
+// file read or write the entry's booleans; .golangci.yml sees to that.
 type Member struct {
 	*ledger.Pod
 	UID string
@@ -22,6 +22,9 @@ type Member struct {
 	// hasNewEpoch is set once the entry has changed in this pass.
 	hasNewEpoch bool
 }
+
+// DisplacedCost is the deletion cost of a displaced pod.
+const DisplacedCost = -2000
 
 // Phase is where a pod is in its life. docs/architecture.md has the diagram.
 type Phase int
@@ -73,6 +76,24 @@ func (m *Member) Phase() Phase {
 
 // Is reports whether the pod is in one of the phases.
 func (m *Member) Is(phases ...Phase) bool { return slices.Contains(phases, m.Phase()) }
+
+// HasStarted reports whether the operator has been allowed to start.
+func (m *Member) HasStarted() bool { return !m.Wait }
+
+// IsAdmitted reports whether the pod may become ready.
+func (m *Member) IsAdmitted() bool { return m.Admitted }
+
+// IsDisplaced reports whether the pod is the next that its Deployment should remove.
+func (m *Member) IsDisplaced() bool { return m.Displaced }
+
+// LosesShard reports whether the pod has been told to drain, whatever its phase is by now.
+func (m *Member) LosesShard() bool { return m.Leaving }
+
+// IsRemoved reports whether the manager has decided to delete the pod, whatever its phase is by now.
+func (m *Member) IsRemoved() bool { return m.Evict }
+
+// MayHoldAnyGrant reports whether the ledger has lost track of what the pod may write.
+func (m *Member) MayHoldAnyGrant() bool { return m.Unknown }
 
 // Staying reports whether the pod is not on its way out.
 func (m *Member) Staying() bool { return m.Is(Starting, Spare, Unsharded, Assigned) }

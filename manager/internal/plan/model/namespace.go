@@ -45,7 +45,8 @@ func NewNamespace(s *Snapshot, now time.Time) *Namespace {
 		s.Ledger = &ledger.Ledger{}
 	}
 	s.Ledger.Pods, s.Ledger.Layouts, s.Ledger.Configs = OrEmpty(s.Ledger.Pods), OrEmpty(s.Ledger.Layouts), OrEmpty(s.Ledger.Configs)
-	n.Plan = &Plan{Ledger: s.Ledger, Pods: map[string]PodState{}, Statuses: map[string]v1alpha1.ShardingConfigStatus{}, RecheckAfter: Resync}
+	n.Plan = &Plan{Ledger: s.Ledger, Pods: map[string]PodState{}, Statuses: map[string]v1alpha1.ShardingConfigStatus{}}
+	n.Plan.RecheckAfter, n.Plan.AtRest = Resync, true
 	// Where two configs select one pod, the older has it.
 	slices.SortFunc(s.Configs, func(a, b Config) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
@@ -96,18 +97,20 @@ func (n *Namespace) Forget(m *Member) {
 	n.Members = Filter(n.Members, func(other *Member) bool { return other != m })
 }
 
-// Reached reports whether a moment has come, and if not makes sure that planning happens then.
-func (n *Namespace) Reached(moment time.Time) bool {
-	wait := moment.Sub(n.Now)
-	if wait > 0 {
-		n.Recheck(wait)
+// Past reports whether a moment has come.
+func (n *Namespace) Past(moment time.Time) bool { return !moment.After(n.Now) }
+
+// WaitUntil makes sure that planning happens at a moment, and reports whether that has come.
+func (n *Namespace) WaitUntil(moment time.Time) (come bool) {
+	if !n.Past(moment) {
+		n.Recheck(moment.Sub(n.Now))
 	}
-	return wait <= 0
+	return n.Past(moment)
 }
 
 // Recheck makes sure that planning happens again within the given time.
 func (n *Namespace) Recheck(after time.Duration) {
-	n.Plan.RecheckAfter = min(n.Plan.RecheckAfter, after)
+	n.Plan.RecheckAfter, n.Plan.AtRest = min(n.Plan.RecheckAfter, after), false
 }
 
 // View returns a shard's part of one of the ledger's layouts.

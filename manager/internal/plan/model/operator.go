@@ -3,7 +3,6 @@ package model
 import (
 	"maps"
 	"slices"
-	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -63,11 +62,10 @@ func NewOperator(n *Namespace, config Config) *Operator {
 	for i := range n.Pods {
 		pod := &n.Pods[i]
 		m := n.Member(pod.UID)
-		outside := !pod.Meshed || m != nil && m.Config == "" && !m.Wait
+		outside := !pod.Meshed || m != nil && m.Config == "" && m.HasStarted()
 		if outside && !pod.Finished && n.Selects(o.Record.Selector, pod.Labels) {
 			o.Outsiders = append(o.Outsiders, pod)
 			workloads[pod.Workload] = true
-			n.Recheck(time.Second) // unmeshed pods are not watched
 		}
 	}
 	for name := range o.Record.Rollouts {
@@ -157,21 +155,14 @@ func (o *Operator) ShardsOf(workload string) []string {
 // Fits reports whether a pod can serve its shard in the target layout.
 func (o *Operator) Fits(m *Member) bool {
 	return slices.Contains(o.Eligible(o.Target(), m.Info.Labels), m.Shard) &&
-		(m.Wait || o.ChangesLive(m.View) || o.SameView(m.Shard, m.View, o.TargetID()))
-}
-
-// Settled reports whether no handover is under way.
-func (o *Operator) Settled() bool {
-	return o.Record.Next == "" && !slices.ContainsFunc(o.Pods, func(m *Member) bool {
-		return m.Info.Live() && (len(m.Held) > 0 || m.Leaving && m.Info.Replaceable) || m.Is(Assigned) && m.View != o.Record.Layout
-	})
+		(!m.HasStarted() || o.ChangesLive(m.View) || o.SameView(m.Shard, m.View, o.TargetID()))
 }
 
 // ExpectsPods reports whether any of the workloads is about to bring a pod. One whose rollout has halted brings old pods
 // in place of the new ones that no shard takes.
 func (o *Operator) ExpectsPods() bool {
 	return slices.ContainsFunc(o.Workloads, func(name string) bool {
-		admitted := Filter(o.Pods, func(m *Member) bool { return m.Is(Assigned, Spare) && m.Info.Workload == name && m.Admitted })
+		admitted := Filter(o.Pods, func(m *Member) bool { return m.Is(Assigned, Spare) && m.Info.Workload == name && m.IsAdmitted() })
 		rollout := o.Record.Rollouts[name]
 		return o.Expects(name) || rollout != nil && rollout.Halted != "" && len(admitted) < o.NS.Workloads[name].Replicas
 	})

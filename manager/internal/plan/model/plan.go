@@ -30,8 +30,14 @@ type Plan struct {
 	Statuses  map[string]v1alpha1.ShardingConfigStatus
 	Finalized []string
 	Events    []Event
-	// RecheckAfter is when to plan again even if nothing changes.
+	// RecheckAfter is when to plan again even if nothing changes, unless AtRest says that nothing is being waited for.
+	// Either way, a shard lock that expires is a change.
 	RecheckAfter time.Duration
+	AtRest       bool
+	// AwaitsReports means that a rollout is judging pods, so that a new report is a change too.
+	AwaitsReports bool
+	// Operators are what the statuses were made from.
+	Operators []*Operator
 }
 
 // Removal says whether and how a pod is to be removed.

@@ -16,8 +16,6 @@ const rebalancePatience = 30 * time.Second
 const (
 	assignedCost = 1000
 	spareCost    = -1000
-	// DisplacedCost marks the pod that a rollout wants removed next.
-	DisplacedCost = -2000
 )
 
 // failedShards returns the shards whose pods have all failed, and that should get one more. A shard gets at most one pod
@@ -51,7 +49,7 @@ func (p Placer) failedShards() map[string]bool {
 // just started would otherwise wait for the lock's whole duration again.
 func (p Placer) ClearExpiredLocks() {
 	for _, shard := range p.Current().Shards {
-		if lock, _ := p.ShardLock(shard.Name); !lock.Held || !p.NS.Reached(lock.Expires) {
+		if lock, _ := p.ShardLock(shard.Name); !lock.Held || !p.NS.Past(lock.Expires) {
 			continue
 		}
 		pods := p.PodsIn(shard.Name)
@@ -79,21 +77,22 @@ func (p Placer) Rebalance() {
 	if p.Record.UnevenSince.IsZero() {
 		p.Record.UnevenSince = p.NS.Now
 	}
+	p.NS.Recheck(model.Resync)
 	moving := slices.ContainsFunc(p.Pods, func(m *model.Member) bool { return m.Is(model.Draining) })
-	if (moving || p.ExpectsPods()) && (!best.urgent || !p.NS.Reached(p.Record.UnevenSince.Add(rebalancePatience))) {
+	if (moving || p.ExpectsPods()) && (!best.urgent || !p.NS.WaitUntil(p.Record.UnevenSince.Add(rebalancePatience))) {
 		return
 	}
-	changesRevision := !p.Rollouts.Accepts(best.to, best.pod)
-	if restarts := changesRevision || !p.ChangesLive(best.pod.View); restarts && !p.NS.HasSlack(best.pod) {
+	changesRevision := !p.Accepts(best.to, best.pod)
+	if restarts := changesRevision || !p.ChangesLive(best.pod.View); restarts && !p.NS.MayDrain(best.pod) {
 		if best.urgent {
-			p.NS.MayDrain(p.Name, best.pod)
+			p.NS.WaitFor(p.Name, p.NS.DrainBlocker(best.pod))
 		}
 		return
 	}
 	p.Record.UnevenSince = time.Time{}
 	best.pod.Drain()
 	if changesRevision {
-		p.Rollouts.RecreateFor(best.pod, best.to)
+		p.RecreateFor(best.pod, best.to)
 	}
 }
 
@@ -101,8 +100,8 @@ func (p Placer) Rebalance() {
 // move while a workload is changing. A shard whose pods have all failed gets a working standby of a shard that is served,
 // and gives none back while one of its pods is still failing.
 func (p Placer) bestMove() *move {
-	changing := p.Rollouts.ShardInTurn() != "" || slices.ContainsFunc(p.Workloads, func(name string) bool { return p.NS.Workloads[name].Old().Replicas > 0 })
-	admitted := model.Filter(p.Pods, func(m *model.Member) bool { return m.Is(model.Assigned) && m.Admitted })
+	changing := p.ShardInTurn() != "" || slices.ContainsFunc(p.Workloads, func(name string) bool { return p.NS.Workloads[name].Old().Replicas > 0 })
+	admitted := model.Filter(p.Pods, func(m *model.Member) bool { return m.Is(model.Assigned) && m.IsAdmitted() })
 	size, leader, failed := map[string]int{}, map[string]*model.Member{}, p.failedShards()
 	troubled := map[string]bool{}
 	for _, m := range admitted {
@@ -143,7 +142,7 @@ func DeletionCosts(o *model.Operator) map[string]int {
 		costs[m.UID] = spareCost
 	}
 	for _, shard := range o.Target().Shards {
-		pods, leader := model.Filter(o.PodsIn(shard.Name), func(m *model.Member) bool { return m.Admitted }), o.Leader(shard.Name)
+		pods, leader := model.Filter(o.PodsIn(shard.Name), func(m *model.Member) bool { return m.IsAdmitted() }), o.Leader(shard.Name)
 		slices.SortStableFunc(pods, func(a, b *model.Member) int {
 			return cmp.Or(model.TrueFirst(o.UpToDate(a), o.UpToDate(b)), model.TrueFirst(a == leader, b == leader), a.Info.Created.Compare(b.Info.Created))
 		})
@@ -152,8 +151,8 @@ func DeletionCosts(o *model.Operator) map[string]int {
 		}
 	}
 	for _, m := range o.Pods {
-		if m.Displaced {
-			costs[m.UID] = DisplacedCost
+		if m.IsDisplaced() {
+			costs[m.UID] = model.DisplacedCost
 		}
 	}
 	return costs

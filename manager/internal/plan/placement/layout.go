@@ -32,7 +32,7 @@ func (p Placer) ChooseLayout() {
 		record.Layout, record.Next, record.NextSince = id, "", time.Time{}
 	case !begun:
 		record.Next, record.NextSince = id, p.NS.Now
-		if !p.canReplaceAny() {
+		if p.NS.WaitFor(p.Name, p.NS.DrainAnyBlocker(p.misfits())) {
 			record.Next, record.NextSince = "", time.Time{}
 			blocked := p.NS.Blocked[p.Name]
 			p.Postponed = &model.Problem{Reason: blocked.Reason, Message: blocked.Message + staysInForce}
@@ -53,7 +53,7 @@ func (p Placer) obstacle(wanted *ownership.Layout, begun bool) *model.Problem {
 	if lacking := p.Lacking(wanted); len(lacking) > 0 {
 		return SidecarTooOld(lacking)
 	}
-	lock, inTurn := p.Current().Lock, p.Rollouts.ShardInTurn()
+	lock, inTurn := p.Current().Lock, p.ShardInTurn()
 	switch {
 	case p.changesNoShard(wanted):
 	case lock.Kind != election.None && !handover.MayTake(p.Operator, lock) && !handover.Holds(p.NS, p.Name, lock):
@@ -78,21 +78,15 @@ func (p Placer) changesNoShard(wanted *ownership.Layout) bool {
 // misfits returns the running pods that must restart to serve the target.
 func (p Placer) misfits() []*model.Member {
 	return model.Filter(p.Pods, func(m *model.Member) bool {
-		return m.Is(model.Assigned) && !m.Wait && !p.ChangesLive(m.View) && !p.Fits(m)
+		return m.Is(model.Assigned) && m.HasStarted() && !p.ChangesLive(m.View) && !p.Fits(m)
 	})
-}
-
-// canReplaceAny reports whether the budgets let the replacement of the misfits begin.
-func (p Placer) canReplaceAny() bool {
-	misfits := p.misfits()
-	return len(misfits) == 0 || slices.ContainsFunc(misfits, p.NS.HasSlack) || p.NS.MayDrain(p.Name, misfits[0])
 }
 
 // CommitLayout puts the next layout in force once the pods that will take over are as ready as they can get.
 func (p Placer) CommitLayout() bool {
 	record := p.Record
 	standbysLeft := slices.ContainsFunc(p.misfits(), func(m *model.Member) bool { return p.Leader(m.Shard) != m })
-	if record.Next == "" || standbysLeft || !p.canReplaceAny() {
+	if p.Resharding() != model.Preparing || standbysLeft || p.NS.WaitFor(p.Name, p.NS.DrainAnyBlocker(p.misfits())) {
 		return false
 	}
 	live := p.ChangesLive(record.Layout)
@@ -105,9 +99,9 @@ func (p Placer) CommitLayout() bool {
 		case len(successors) == 0 && p.ExpectsPods():
 			return false
 		case len(successors) == 0: // only a leader that is yet to be replaced can fill it
-		case !slices.ContainsFunc(successors, func(m *model.Member) bool { return m.Info.Running || m.Wait }):
+		case !slices.ContainsFunc(successors, func(m *model.Member) bool { return m.Info.Running || !m.HasStarted() }):
 			return false
-		case live && p.Leader(shard.Name) == nil && !p.NS.Reached(record.NextSince.Add(electionPatience)):
+		case live && p.Leader(shard.Name) == nil && !p.NS.WaitUntil(record.NextSince.Add(electionPatience)):
 			return false
 		}
 	}
@@ -126,11 +120,13 @@ func (p Placer) DrainMisfits() {
 		committed := p.Record.Next == ""
 		switch {
 		case p.Fits(m):
-		case m.Wait:
+		case !m.HasStarted():
 			m.SetConfig(m.Config)
 		case !committed && p.Leader(m.Shard) == m:
-		case p.ChangesLive(m.View), committed && !p.sharesLock(m), p.NS.MayDrain(p.Name, m):
+		case p.ChangesLive(m.View), committed && !p.sharesLock(m):
 			m.Drain()
+		default:
+			p.NS.DrainWithinBudget(p.Name, m)
 		}
 	}
 }

@@ -8,30 +8,14 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/handover"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
+	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/rollout"
 )
 
-// Rollouts is the say that an operator's rollouts have in placement.
-type Rollouts interface {
-	// Accepts reports whether a shard may run a pod's revision.
-	Accepts(shard string, m *model.Member) bool
-	// HasRoomFor reports whether a pod may become ready without making its workload remove one that is needed.
-	HasRoomFor(m *model.Member) bool
-	// ShardInTurn names the shard that is being updated, or is "".
-	ShardInTurn() string
-	// RecreateFor has a StatefulSet's pod come back at a revision that a shard accepts.
-	RecreateFor(m *model.Member, shard string)
-}
+// Placer places the pods of one operator, where its rollouts allow.
+type Placer struct{ rollout.Rollouts }
 
-// Placer places the pods of one operator.
-type Placer struct {
-	*model.Operator
-	Rollouts Rollouts
-}
-
-// OpenTo names the shards that a pod may serve at its revision.
-func (p Placer) OpenTo(layout *ownership.Layout, m *model.Member) []string {
-	return model.Filter(p.Eligible(layout, m.Info.Labels), func(shard string) bool { return p.Rollouts.Accepts(shard, m) })
-}
+// Of returns an operator's Placer.
+func Of(o *model.Operator) Placer { return Placer{rollout.Rollouts{Operator: o}} }
 
 // reachable names the shards that a pod or its replacement may serve. A StatefulSet's pod can come back at any revision.
 func (p Placer) reachable(layout *ownership.Layout, m *model.Member) []string {
@@ -86,29 +70,32 @@ func (p Placer) movable(m *model.Member) bool {
 func (p Placer) AssignShards() {
 	for _, m := range p.Pods {
 		switch {
-		case m.Is(model.Assigned) && !m.Admitted && p.Rollouts.HasRoomFor(m):
+		case m.Is(model.Assigned) && !m.IsAdmitted() && p.HasRoomFor(m):
 			m.Admit()
 		case !m.Is(model.Spare) && !p.movable(m):
-		case m.Ack.Understands(p.Target()) && (m.Admitted || p.Rollouts.HasRoomFor(m)):
-			if shard, ok := p.Neediest(p.OpenTo(p.Target(), m), m); ok {
-				p.Assign(m, shard)
+		case m.Ack.Understands(p.Target()) && (m.IsAdmitted() || p.HasRoomFor(m)):
+			if shard, ok := p.neediest(p.OpenTo(p.Target(), m), m); ok {
+				handover.Assign(p.Operator, m, shard)
 				m.Admit()
 			}
 		}
 	}
 }
 
-// Assign puts a pod into a shard.
-func (p Placer) Assign(m *model.Member, shard string) {
-	m.Assign(shard)
-	if m.Wait {
-		m.SetView(handover.ViewFor(p.Operator, m))
+// RecreateSpares has a StatefulSet's spare pod come back at a revision that the neediest shard accepts.
+func (p Placer) RecreateSpares() {
+	for _, m := range model.Filter(p.Pods, func(m *model.Member) bool { return m.Is(model.Spare) }) {
+		if w := p.NS.Workloads[m.Info.Workload]; w != nil && w.Stateful {
+			if shard, found := p.neediest(p.Eligible(p.Target(), m.Info.Labels), m); found && !p.Accepts(shard, m) {
+				p.RecreateFor(m, shard)
+			}
+		}
 	}
 }
 
-// Neediest picks one of some shards for a pod: an empty one, or else one whose pods have all failed. In a plain rolling
+// neediest picks one of some shards for a pod: an empty one, or else one whose pods have all failed. In a plain rolling
 // update each shard should then get a pod of the new revision before any gets two, since the old ones are about to go.
-func (p Placer) Neediest(shards []string, m *model.Member) (shard string, found bool) {
+func (p Placer) neediest(shards []string, m *model.Member) (shard string, found bool) {
 	type count struct{ all, fit, peers int }
 	counts := map[string]count{}
 	for _, other := range p.Pods {
@@ -117,7 +104,7 @@ func (p Placer) Neediest(shards []string, m *model.Member) (shard string, found 
 		}
 		c := counts[other.Shard]
 		c.all++
-		if other.Admitted && (other.View == p.TargetID() || p.Fits(other)) {
+		if other.IsAdmitted() && (other.View == p.TargetID() || p.Fits(other)) {
 			c.fit++
 			if other.Info.Revision == m.Info.Revision || p.Record.Rollouts[m.Info.Workload] != nil {
 				c.peers++
@@ -131,7 +118,7 @@ func (p Placer) Neediest(shards []string, m *model.Member) (shard string, found 
 	if len(shards) == 0 {
 		return "", false
 	}
-	inTurn, failed := p.Rollouts.ShardInTurn(), p.failedShards()
+	inTurn, failed := p.ShardInTurn(), p.failedShards()
 	return slices.MinFunc(shards, func(a, b string) int {
 		x, y := counts[a], counts[b]
 		return cmp.Or(model.TrueFirst(x.fit == 0, y.fit == 0), model.TrueFirst(failed[a], failed[b]),

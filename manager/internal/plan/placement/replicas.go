@@ -41,7 +41,7 @@ func (p Placer) followReplicas() int {
 	shared := model.Filter(p.Target().Shards, func(s ownership.Shard) bool { return s.PodSelector == "" })
 	unserved := wanted < have && replicas < len(shared)
 	unused := !slices.ContainsFunc(p.Pods, func(m *model.Member) bool { return m.MayWrite() })
-	if !unserved && !unused && !p.NS.Reached(due) {
+	if !unserved && !unused && !p.NS.WaitUntil(due) {
 		return have
 	}
 	return wanted

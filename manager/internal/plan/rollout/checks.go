@@ -86,7 +86,7 @@ func (r Rollout) failsToRun(m *model.Member) *ledger.Failure {
 		return nil
 	case m.Info.Created.Before(r.SoakSince.Truncate(time.Second)):
 		return &ledger.Failure{Cause: string(v1alpha1.CauseNotReady), Message: "turned unready"}
-	case r.o.NS.Reached(started.Add(readyTimeout)):
+	case r.o.NS.WaitUntil(started.Add(readyTimeout)):
 		return &ledger.Failure{Cause: string(v1alpha1.CauseNotReady), Limit: readyTimeout.String(), Message: fmt.Sprintf("was not ready within %s", readyTimeout)}
 	}
 	return nil

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/handover"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
-	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/placement"
 )
 
 // A Deployment is paced through its pods' readiness gates. Whenever its old pods and its ready new ones are more than
@@ -13,7 +13,7 @@ import (
 
 // admittedNew returns the pods of the newest revision that are ready, or allowed to be.
 func (r Rollout) admittedNew() []*model.Member {
-	return model.Filter(r.pods(), func(m *model.Member) bool { return m.Admitted && !m.Evict && r.o.UpToDate(m) })
+	return model.Filter(r.pods(), func(m *model.Member) bool { return m.IsAdmitted() && !m.IsRemoved() && r.o.UpToDate(m) })
 }
 
 func (r Rollout) oldPods() []*model.Member {
@@ -23,7 +23,7 @@ func (r Rollout) oldPods() []*model.Member {
 // committed counts the pods that the Deployment compares with its replicas.
 func (r Rollout) committed() int { return r.workload.Old().Replicas + len(r.admittedNew()) }
 
-// HasRoomFor implements placement.Rollouts. Admitting one too many of the newest revision would cost some shard an old
+// HasRoomFor reports whether a pod may become ready without making its workload remove one that is needed. Admitting one too many of the newest revision would cost some shard an old
 // pod; one too many of an abandoned revision would start it for nothing.
 func (rs Rollouts) HasRoomFor(m *model.Member) bool {
 	r, paced := rs.of(m.Info.Workload)
@@ -31,13 +31,13 @@ func (rs Rollouts) HasRoomFor(m *model.Member) bool {
 	case !paced || r.workload.Stateful || r.Phase() == Complete:
 		return true
 	case !rs.UpToDate(m):
-		return len(model.Filter(r.pods(), func(other *model.Member) bool { return other.Admitted && other.Staying() })) < r.workload.Replicas
+		return len(model.Filter(r.pods(), func(other *model.Member) bool { return other.IsAdmitted() && other.Staying() })) < r.workload.Replicas
 	case len(r.admittedNew()) >= r.roomForNew():
 		return false
 	}
 	// An old pod that no held shard needs gives way to one for a shard that has none.
-	empty := slices.ContainsFunc(r.placer().OpenTo(rs.Target(), m), func(shard string) bool {
-		return (m.Shard == "" || m.Shard == shard) && !slices.ContainsFunc(rs.PodsIn(shard), func(other *model.Member) bool { return other.Admitted })
+	empty := slices.ContainsFunc(rs.OpenTo(rs.Target(), m), func(shard string) bool {
+		return (m.Shard == "" || m.Shard == shard) && !slices.ContainsFunc(rs.PodsIn(shard), func(other *model.Member) bool { return other.IsAdmitted() })
 	})
 	return r.committed() < r.workload.Replicas || empty && !rs.Expects(r.Name)
 }
@@ -50,7 +50,7 @@ func (r Rollout) replaceInDeployment(next *model.Member, fresh []*model.Member) 
 		r.stall("waiting for the Deployment to remove an old pod")
 		return nil
 	}
-	trial := slices.IndexFunc(fresh, func(m *model.Member) bool { return !m.Admitted })
+	trial := slices.IndexFunc(fresh, func(m *model.Member) bool { return !m.IsAdmitted() })
 	if trial < 0 {
 		r.startTrial()
 		return nil
@@ -65,7 +65,7 @@ func (r Rollout) replaceInDeployment(next *model.Member, fresh []*model.Member) 
 		switch {
 		case m.Info.Ready:
 			ready++
-		case m.Shard == "" && (len(r.placer().OpenTo(r.o.Target(), m)) == 0 || m.Is(model.Spare) && !m.Admitted):
+		case m.Shard == "" && (len(Rollouts{r.o}.OpenTo(r.o.Target(), m)) == 0 || m.Is(model.Spare) && !m.IsAdmitted()):
 			next = m // no shard has a place for it, and it is the next to go whatever we do
 		case m.Shard != r.Shard && !r.removedBefore(next, m):
 			reason := "waiting for pod " + m.Name + " to be ready, or the Deployment would remove it"
@@ -76,8 +76,8 @@ func (r Rollout) replaceInDeployment(next *model.Member, fresh []*model.Member) 
 			return nil
 		}
 	}
-	marked := next.Info.DeletionCost == placement.DisplacedCost && (!next.Info.Ready || r.staysReady(next))
-	if next.Displaced && marked && len(old) == sets.Replicas && ready == sets.Available {
+	marked := next.Info.DeletionCost == model.DisplacedCost && (!next.Info.Ready || r.staysReady(next))
+	if next.IsDisplaced() && marked && len(old) == sets.Replicas && ready == sets.Available {
 		fresh[trial].Admit()
 	}
 	return next
@@ -93,14 +93,14 @@ func (r Rollout) removedBefore(displaced, unready *model.Member) bool {
 func (r Rollout) removalDue() bool {
 	w := r.workload
 	return r.committed() > w.Replicas || len(r.oldPods()) > w.Old().Replicas || w.Old().Replicas+w.NewSet.Available > w.Replicas ||
-		slices.ContainsFunc(r.pods(), func(m *model.Member) bool { return r.o.UpToDate(m) && !m.Admitted && m.Info.GateOpen })
+		slices.ContainsFunc(r.pods(), func(m *model.Member) bool { return r.o.UpToDate(m) && !m.IsAdmitted() && m.Info.GateOpen })
 }
 
 // cancelReplacement gives up a replacement that the Deployment will not finish, which would keep the displaced pod
 // unready for good.
 func (r Rollout) cancelReplacement() {
 	pods := r.pods()
-	i := slices.IndexFunc(pods, func(m *model.Member) bool { return m.Displaced })
+	i := slices.IndexFunc(pods, func(m *model.Member) bool { return m.IsDisplaced() })
 	if i < 0 {
 		return
 	}
@@ -125,12 +125,12 @@ func (r Rollout) startTrial() {
 	if i := slices.IndexFunc(pods, func(m *model.Member) bool {
 		return m.Is(model.Spare) && r.o.UpToDate(m) && m.Ack.Understands(r.o.Target())
 	}); i >= 0 {
-		r.placer().Assign(pods[i], r.Shard)
+		handover.Assign(r.o, pods[i], r.Shard)
 		return
 	}
 	// A pod left on trial in another shard uses up the surge.
 	for _, m := range pods {
-		if m.Is(model.Assigned) && !m.Admitted && r.o.UpToDate(m) && len(r.o.PodsIn(m.Shard)) > 1 {
+		if m.Is(model.Assigned) && !m.IsAdmitted() && r.o.UpToDate(m) && len(r.o.PodsIn(m.Shard)) > 1 {
 			m.Remove()
 		}
 	}
@@ -140,12 +140,12 @@ func (r Rollout) startTrial() {
 // staysReady reports whether a displaced pod keeps its gate open, because a budget cannot spare it. Its deletion cost
 // then picks it out, which works only among the pods of one ReplicaSet.
 func (r Rollout) staysReady(m *model.Member) bool {
-	return r.workload.OldSets[m.Info.Revision].Replicas == r.workload.Old().Replicas && !r.o.NS.HasSlack(m)
+	return r.workload.OldSets[m.Info.Revision].Replicas == r.workload.Old().Replicas && !r.o.NS.MayDrain(m)
 }
 
 // GateOpen reports whether a pod's readiness gate should be open.
 func (rs Rollouts) GateOpen(m *model.Member) bool {
 	r, paced := rs.of(m.Info.Workload)
 	// The gate is not shut late, when the new pod has been admitted and the budget has room again.
-	return m.Admitted && (!m.Displaced || paced && m.Info.GateOpen && (r.staysReady(m) || r.removalDue()))
+	return m.IsAdmitted() && (!m.IsDisplaced() || paced && m.Info.GateOpen && (r.staysReady(m) || r.removalDue()))
 }

@@ -9,8 +9,8 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
-	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/placement"
 )
 
 // Rollouts are those of one operator's workloads.
@@ -80,10 +80,6 @@ func (rs Rollouts) of(workload string) (r Rollout, paced bool) {
 	return r, r.Rollout != nil
 }
 
-func (r Rollout) placer() placement.Placer {
-	return placement.Placer{Operator: r.o, Rollouts: Rollouts{r.o}}
-}
-
 func (r Rollout) pods() []*model.Member { return r.o.PodsOf(r.Name) }
 
 // accepted returns the revisions that a shard may run, oldest first.
@@ -134,13 +130,18 @@ func (r Rollout) nextShard() string {
 	return ""
 }
 
-// Accepts implements placement.Rollouts.
+// OpenTo names the shards that a pod may serve at its revision.
+func (rs Rollouts) OpenTo(layout *ownership.Layout, m *model.Member) []string {
+	return model.Filter(rs.Eligible(layout, m.Info.Labels), func(shard string) bool { return rs.Accepts(shard, m) })
+}
+
+// Accepts reports whether a shard may run a pod's revision.
 func (rs Rollouts) Accepts(shard string, m *model.Member) bool {
 	r, paced := rs.of(m.Info.Workload)
 	return !paced || slices.Contains(r.accepted(shard), m.Info.Revision)
 }
 
-// ShardInTurn implements placement.Rollouts.
+// ShardInTurn names the shard that is being updated, or is "".
 func (rs Rollouts) ShardInTurn() string {
 	for _, r := range rs.All() {
 		if phase := r.Phase(); phase == Updating || phase == Soaking {
@@ -213,6 +214,7 @@ func (r Rollout) canRun(revision string) bool {
 
 // Advance moves each rollout one step on.
 func (rs Rollouts) Advance() {
+	defer rs.keepWatch()
 	for _, name := range rs.Workloads {
 		var displaced *model.Member
 		r, paced := rs.of(name)
@@ -240,6 +242,16 @@ func (rs Rollouts) Advance() {
 	}
 }
 
+// keepWatch keeps planning going for as long as a rollout can move by itself.
+func (rs Rollouts) keepWatch() {
+	for _, r := range rs.All() {
+		if phase := r.Phase(); phase != Complete && phase != Held {
+			rs.NS.Recheck(model.Resync)
+		}
+	}
+	rs.NS.Plan.AwaitsReports = rs.NS.Plan.AwaitsReports || rs.ShardInTurn() != ""
+}
+
 // advance returns the Deployment's pod that should go next, if any.
 func (r Rollout) advance() (displaced *model.Member) {
 	// Pausing and resuming retries a halted rollout.
@@ -264,7 +276,7 @@ func (r Rollout) advance() (displaced *model.Member) {
 		r.undo()
 	case phase != Pending && phase != Updating && phase != Soaking:
 		r.LeaderlessSince = time.Time{}
-	case !r.o.Settled():
+	case r.o.Resharding() != model.Settled:
 		r.LeaderlessSince = time.Time{}
 		r.stall("waiting for a handover to end")
 	case r.workload.Replicas < len(r.o.ShardsOf(r.Name)) && r.aloneInItsShards():

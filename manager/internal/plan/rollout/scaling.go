@@ -50,14 +50,12 @@ func (r Rollout) roomForNew() int {
 // pods and the ready new ones fit into its replicas, so surplus new pods are replaced first, by ones that stay unready.
 func (r Rollout) keepHeldShardsServed() {
 	w, needed := r.workload, r.neededOld()
-	replacing := r.committed() > w.Replicas && slices.ContainsFunc(r.pods(), func(m *model.Member) bool { return m.Displaced })
+	replacing := r.committed() > w.Replicas && slices.ContainsFunc(r.pods(), func(m *model.Member) bool { return m.IsDisplaced() })
 	if w.Paused || replacing || len(needed) == 0 {
 		return
 	}
 	if admitted := r.admittedNew(); len(admitted) > r.roomForNew() {
-		if surplus := r.leastNeeded(admitted); r.o.NS.MayRemove(r.o.Name, surplus) {
-			surplus.Remove()
-		}
+		r.o.NS.RemoveWithinBudget(r.o.Name, r.leastNeeded(admitted))
 		return
 	}
 	free := w.Replicas - w.Old().Replicas - max(w.NewSet.Available, len(r.admittedNew()))

@@ -14,15 +14,14 @@ func (r Rollout) replaceInStatefulSet(old *model.Member, fresh []*model.Member) 
 	switch {
 	case unproven && old.Info.ContainersReady: // A broken pod goes at once: it can keep the StatefulSet from creating others.
 		r.stall("waiting for the StatefulSet's pods to be ready")
-	case !r.o.NS.MayRemove(r.o.Name, old):
+	case !r.o.NS.RemoveWithinBudget(r.o.Name, old):
 		r.stall("waiting for a disruption budget")
 	default:
-		old.Remove()
 		r.Pins[old.Name] = r.Revision
 	}
 }
 
-// RecreateFor implements placement.Rollouts.
+// RecreateFor has a StatefulSet's pod come back at a revision that a shard accepts.
 func (rs Rollouts) RecreateFor(m *model.Member, shard string) {
 	r, _ := rs.of(m.Info.Workload)
 	revisions := r.accepted(shard)
@@ -38,11 +37,6 @@ func (r Rollout) pin() {
 			delete(r.Pins, m.Name)
 		case m.Is(model.Assigned):
 			r.Pins[m.Name] = m.Info.Revision
-		case m.Is(model.Spare):
-			shard, found := r.placer().Neediest(r.o.Eligible(r.o.Target(), m.Info.Labels), m)
-			if found && !slices.Contains(r.accepted(shard), m.Info.Revision) {
-				Rollouts{r.o}.RecreateFor(m, shard)
-			}
 		}
 	}
 }

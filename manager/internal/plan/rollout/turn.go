@@ -49,7 +49,7 @@ func (r Rollout) updateShard() (displaced *model.Member) {
 	}
 	r.LeaderlessSince, r.SoakSince = time.Time{}, time.Time{}
 	next := slices.MinFunc(old, func(a, b *model.Member) int {
-		return cmp.Or(model.TrueFirst(a != leader, b != leader), model.TrueFirst(!a.Info.ContainersReady, !b.Info.ContainersReady), model.TrueFirst(a.Displaced, b.Displaced))
+		return cmp.Or(model.TrueFirst(a != leader, b != leader), model.TrueFirst(!a.Info.ContainersReady, !b.Info.ContainersReady), model.TrueFirst(a.IsDisplaced(), b.IsDisplaced()))
 	})
 	if r.workload.Stateful {
 		r.replaceInStatefulSet(next, fresh)
@@ -81,7 +81,7 @@ func (r Rollout) soak(fresh []*model.Member) {
 		if r.LeaderlessSince.IsZero() {
 			r.LeaderlessSince = n.Now
 		}
-		if n.Reached(r.LeaderlessSince.Add(leadTimeout)) {
+		if n.WaitUntil(r.LeaderlessSince.Add(leadTimeout)) {
 			r.halt(&ledger.Failure{Cause: string(v1alpha1.CauseNoLeader), Limit: leadTimeout.String(), Message: fmt.Sprintf("no new pod took the lead within %s", leadTimeout)})
 		}
 		return
@@ -102,7 +102,7 @@ func (r Rollout) soak(fresh []*model.Member) {
 	})
 	unanswered, asking := r.askQueries(fresh, end)
 	switch pending, lacking := cmp.Or(r.pendingFigures(leader), asking), cmp.Or(r.missingSample(leader), unanswered); {
-	case !n.Reached(end):
+	case !n.WaitUntil(end):
 		r.stall(unanswered)
 	case pending != "":
 		r.stall(pending)

@@ -92,8 +92,7 @@ func (r Rollout) giveBack() {
 		r.bar(r.Shard)
 	}
 	for _, m := range r.pods() {
-		if m.Is(model.Assigned) && r.unwanted(m) && (m.Admitted || r.Rejected()) && r.o.NS.MayRemove(r.o.Name, m) {
-			m.Remove()
+		if m.Is(model.Assigned) && r.unwanted(m) && (m.IsAdmitted() || r.Rejected()) && r.o.NS.RemoveWithinBudget(r.o.Name, m) {
 			delete(r.Pins, m.Name)
 		}
 	}

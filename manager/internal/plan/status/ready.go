@@ -14,7 +14,6 @@ import (
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/handover"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/placement"
-	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/rollout"
 )
 
 func problem(reason, message string) *model.Problem {
@@ -38,7 +37,6 @@ func missingResource(o *model.Operator) *model.Problem {
 	if len(o.Missing) == 0 {
 		return nil
 	}
-	o.NS.Recheck(5 * time.Second)
 	return problem("ResourceNotFound", strings.Join(o.Missing, " "))
 }
 
@@ -90,7 +88,7 @@ func wrongLock(o *model.Operator, unserved, unlisted []string) *model.Problem {
 }
 
 func tooFewPods(o *model.Operator) *model.Problem {
-	placer := placement.Placer{Operator: o, Rollouts: rollout.Rollouts{Operator: o}}
+	placer := placement.Of(o)
 	switch {
 	case len(o.Pods) == 0:
 		return problem("NoPods", fmt.Sprintf("No meshed pod in this namespace matches spec.selector (%s).", o.Record.Selector))
@@ -124,10 +122,10 @@ func handingOver(o *model.Operator) *model.Problem {
 			return problem("PodNotReplaceable", fmt.Sprintf("Pod %s must restart for its new share, and no controller would replace it. Recreate it.", m.Name))
 		}
 	}
-	if o.Record.Next != "" {
+	switch o.Resharding() {
+	case model.Preparing:
 		return problem("HandingOver", "Waiting for the pods that will serve the new layout to start; the old one is in force.")
-	}
-	if !o.Settled() {
+	case model.Revoking, model.Granting:
 		return problem("HandingOver", "Waiting for pods to acknowledge their new shares.")
 	}
 	return nil

@@ -27,7 +27,7 @@ func Of(o *model.Operator) v1alpha1.ShardingConfigStatus {
 		leader := o.Leader(shard.Name)
 		if leader != nil && !leader.Info.NodeLost() {
 			entry.Leader, entry.Revision = leader.Name, leader.Info.Revision
-			entry.Load = loadOf(leader.Report.Load)
+			entry.Load = shardspec.Load(leader.Report.Load)
 		}
 		if entry.Leader == "" || !serves(o, leader) {
 			unserved = append(unserved, shard.Name)
@@ -87,21 +87,6 @@ func setCondition(n *model.Namespace, status *v1alpha1.ShardingConfigStatus, c m
 // serves reports whether a leader works on its whole shard as the layout in force has it.
 func serves(o *model.Operator, leader *model.Member) bool {
 	return leader.Staying() && leader.Acked() && leader.Info.Running && len(leader.Grant) == 1 && o.SameView(leader.Shard, leader.Grant[0], o.Record.Layout)
-}
-
-func loadOf(load *ledger.Load) *v1alpha1.ShardLoad {
-	if load == nil {
-		return nil
-	}
-	described := &v1alpha1.ShardLoad{Objects: load.Objects, EventsPerMinute: load.EventsPerMinute, WritesPerMinute: load.WritesPerMinute}
-	for _, share := range load.Heaviest[:min(len(load.Heaviest), 3)] {
-		if share.IsKey {
-			described.Heaviest = append(described.Heaviest, v1alpha1.LoadShare{Key: share.Name, Percent: share.Percent})
-		} else {
-			described.Heaviest = append(described.Heaviest, v1alpha1.LoadShare{Namespace: share.Name, Percent: share.Percent})
-		}
-	}
-	return described
 }
 
 // answering returns the pods whose acknowledgements are worth reporting.
