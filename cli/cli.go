@@ -65,6 +65,12 @@ func Command(streams genericiooptions.IOStreams) *cobra.Command {
 		Short:         "Install, inspect and steer ControllerMesh",
 		SilenceUsage:  true,
 		SilenceErrors: true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			if s.Format == session.FormatMarkdown && cmd.Name() != "preview" {
+				return errors.New("only a preview has markdown: write text or json")
+			}
+			return nil
+		},
 	}
 	root.SetIn(s.In)
 	root.SetOut(s.Out)
@@ -73,7 +79,7 @@ func Command(streams genericiooptions.IOStreams) *cobra.Command {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	s.Flags.AddFlags(root.PersistentFlags())
-	root.PersistentFlags().VarP(&s.Format, "output", "o", "Output format: text or json")
+	root.PersistentFlags().VarP(&s.Format, "output", "o", "Output format: text or json, or for a preview markdown")
 	// These fail only for a flag that does not exist.
 	_ = root.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
 	_ = root.RegisterFlagCompletionFunc("namespace", s.Complete(session.NamespaceKind))

@@ -92,10 +92,11 @@ func TestPreviewAndSuggestOfCacheFilters(t *testing.T) {
 	preview(`{apiGroups: ["*"], resources: ["*"], stripManagedFields: true}`).require(t, 0)
 	preview(`{apiGroups: [apps], resources: [deployments], labelSelector: absent}`).require(t, 2, "3 Deployments")
 
-	l := newCacher(t)
-	l.createSecrets(1, 10, helmReleaseType)
-	l.deploy("cacher", 1, "", "--resources=secrets", "--workers=1", "--call=1h")
-	result := runCopies(t.Context(), l.namespace, "", "suggest", "cacher", "--shards=2")
+	q := c.NewQuirks("releases")
+	q.Apply(q.Namespace, `{apiVersion: v1, kind: Secret, type: `+helmReleaseType+`, metadata: `+q.Meta(q.Namespace, "release", "")+`}`)
+	q.AddDatabases(1, "replicas: 0")
+	q.Run("password")
+	result := runCopies(t.Context(), q.Namespace, "", "suggest", harness.QuirksName, "--shards=2")
 	result.require(t, 0, "kind: CacheFilter", "fieldSelector: type!=helm.sh/release.v1")
 }
 

@@ -42,10 +42,6 @@ spec:
 			return harness.HasCondition(config, v1alpha1.ConditionLabelled, metav1.ConditionTrue, words...)
 		})
 	}
-	c.AwaitConfig(ns, "pods", "the manager to ask for access", func(config *v1alpha1.ShardingConfig) error {
-		return harness.HasCondition(config, v1alpha1.ConditionLabelled, metav1.ConditionFalse, "ctrlmesh-backfill")
-	})
-	c.AllowSlotLabels(ns, "")
 	labelled()
 	// No pod's name has a slot this high, so the label is wrong on each.
 	c.Apply(ns, `

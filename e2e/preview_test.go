@@ -80,7 +80,7 @@ func TestPreviewOfAVersion(t *testing.T) {
 			require.NoError(t, err)
 			manifest = strings.Replace(manifest, "- args:\n", "- args:\n        - --image=example.com/widget:v2\n", 1)
 			runCopies(t.Context(), op.Namespace, manifest, "preview", target, "-f", "-").require(t, 2,
-				"7 Deployments would be changed: the same change. This would restart their pods", "tenant-0/"+op.Namespace,
+				"7 Deployments would be changed: the same change", "tenant-0/"+op.Namespace,
 				"spec.template.spec.containers[name=widget].image", `- "ctrlmesh.dev/pause:dev"`, `+ "example.com/widget:v2"`)
 			runCopies(t.Context(), op.Namespace, "", "preview", target, "--image=ctrlmesh.dev/lostreply:dev").require(t, 1, "the changed copy has stopped")
 
@@ -112,7 +112,7 @@ func TestPreviewAndSuggestRefuseToShardTheCopier(t *testing.T) {
 
 	result := runCopies(t.Context(), ns, example("shardingconfig.yaml"), "preview", "copier", "-f", "-")
 	result.require(t, 2, "would be refused by the fence")
-	require.Regexp(t, `^\d ConfigMaps would be deleted`, result.out)
+	require.Regexp(t, `^Restarts nothing; deletes \d ConfigMaps`, result.out)
 	result = runCopies(t.Context(), ns, "", "suggest", "copier")
 	result.require(t, 1, "no config is safe for this operator")
 	require.Empty(t, result.out)
@@ -189,7 +189,7 @@ func TestACopyIsHarmlessWhateverFails(t *testing.T) {
 	c.Apply(ns, fmt.Sprintf(unruly, "env", server, endpoint))
 	runCopies(t.Context(), ns, "", "preview", "unruly").require(t, 1, "give --allow-outbound")
 	c.Apply(ns, fmt.Sprintf(unruly, "iptables", server, endpoint))
-	runCopies(t.Context(), ns, "", "preview", "unruly").require(t, 0, "packets to other systems were rejected")
+	runCopies(t.Context(), ns, "", "preview", "unruly", "--for=6s").require(t, 1, "packets to other systems were rejected", "It is looping")
 	awaitCopies := func() (pods []corev1.Pod) {
 		c.Await("two running copies", func() error {
 			pods = slices.DeleteFunc(c.Pods(ns, preview.Label), func(p corev1.Pod) bool { return p.DeletionTimestamp != nil || p.Status.Phase != corev1.PodRunning })
@@ -226,7 +226,7 @@ func TestACopyIsHarmlessWhateverFails(t *testing.T) {
 	require.NotContains(t, c.Logs(ns, "server", "server"), "/from/")
 
 	t.Log("with --allow-outbound the same checks fail, so they can")
-	runCopies(t.Context(), ns, "", "preview", "unruly", "--allow-outbound").require(t, 0)
+	runCopies(t.Context(), ns, "", "preview", "unruly", "--allow-outbound", "--for=6s").require(t, 1, "It is looping")
 	require.Contains(t, c.Logs(ns, "server", "server"), "/from/preview-")
 	require.True(t, slices.ContainsFunc(c.Audit(ns), audit.Request.MayStore))
 	c.AwaitPods(ns, preview.Label, 0)

@@ -39,7 +39,7 @@ func TestARevisionThatMayNotListIsUndone(t *testing.T) {
 
 func TestAnIdleShardProvesNothingAndAPromotionIsForOneRevision(t *testing.T) {
 	t.Parallel()
-	g := newGuarded(t, false, func(rollout *v1alpha1.Rollout) { rollout.Soak.Duration = time.Second })
+	g := newGuarded(t, false, func(rollout *v1alpha1.Rollout) { rollout.Soak.Duration = maxLag + time.Second })
 	// A new pod rewrites every status, which answers maxFailedPercent. No Widget changes, so lag has no sample.
 	waits := func(r v1alpha1.RolloutStatus) bool { return strings.Contains(r.WaitingFor, "widgets") }
 	g.SetArgs("--version=v2")

@@ -247,7 +247,14 @@ func TestRolloutSurvivesRestartsScalingAndResharding(t *testing.T) {
 			return harness.HasCondition(config, v1alpha1.ConditionRolloutSupported, supported, words...)
 		})
 	}
+	r.Shard(func(spec *v1alpha1.ShardingConfigSpec) { spec.Rollout = nil })
+	r.Update(deployment, func() { deployment.Spec.Strategy.RollingUpdate.MaxUnavailable = new(intstr.FromInt32(1)) })
+	r.Shard(func(spec *v1alpha1.ShardingConfigSpec) {
+		spec.Rollout = &v1alpha1.Rollout{Shards: []string{"*"}, Soak: &metav1.Duration{Duration: 3 * time.Second}}
+	})
 	strategy(1, metav1.ConditionFalse, "set spec.strategy.rollingUpdate.maxUnavailable to 0")
+	_, err := r.Kubectl("set", "env", "--namespace", r.Namespace, r.workload, "A=b")
+	require.ErrorContains(t, err, "a new revision would reach all shards at once")
 	strategy(0, metav1.ConditionTrue)
 
 	r.Churn(500 * time.Millisecond)

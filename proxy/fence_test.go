@@ -163,3 +163,21 @@ func TestDelayedWriteIsDroppedWithItsClient(t *testing.T) {
 	_, err := m.admin.CoreV1().Secrets(m.ns).Get(t.Context(), "a", metav1.GetOptions{})
 	assert.True(t, apierrors.IsNotFound(err), err)
 }
+func TestAPodMayWriteInASharedNamespaceBeforeItLeads(t *testing.T) {
+	t.Parallel()
+	m := newMesh(t)
+	shared := ownership.Resource{Resource: "secrets", Shared: []string{m.ns}}
+	entry := m.granted(layoutOf(2, leaseLock, shared), "0")
+	ungranted := entry
+	ungranted.Grant = nil
+	p := m.startPod(ungranted)
+	create := func() int {
+		code, _ := p.do(http.MethodPost, m.secretsPath(), `{"metadata":{"generateName":"ca-"}}`)
+		return code
+	}
+	require.Equal(t, http.StatusCreated, create(), "a new pod")
+	p.reassign(entry)
+	require.Equal(t, http.StatusCreated, create(), "a standby")
+	p.reassign(ungranted)
+	require.Equal(t, http.StatusForbidden, create(), "the next layout may give the namespace to one shard")
+}

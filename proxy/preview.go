@@ -24,9 +24,8 @@ func (p *Proxy) runPreview(ctx context.Context) error {
 			Pods:    map[string]*ledger.Pod{id: {Config: id, Shard: spec.Shard, View: id, Grant: []string{id}}},
 		}, id)
 	}
-	copied, none, ready := dryrun.New(spec, p.opts.Pod.PodName), &ledger.Namespaces{}, make(chan struct{})
+	copied, none := dryrun.New(spec, p.opts.Pod.PodNamespace, p.opts.Pod.PodName), &ledger.Namespaces{}
 	p.fence.Refused = copied.NoteRefusal
-	close(ready)
 	// The guard comes last, so that no stage can get around it.
 	return p.serve(ctx, request.Chain(p.upstream,
 		front.AnswerFailures(p.opts.Log),
@@ -37,6 +36,7 @@ func (p *Proxy) runPreview(ctx context.Context) error {
 		p.fence.Stage,
 		p.view(func(context.Context) *ledger.Namespaces { return none }),
 		p.cacheFilter(spec.Filters),
+		copied.Overlay.Stage,
 		copied.Guard,
-	), copied, ready)
+	), copied, copied.Ready)
 }

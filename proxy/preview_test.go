@@ -1,9 +1,11 @@
 package proxy_test
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -24,13 +26,22 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/testenv"
 )
 
-func (m *mesh) startCopy(spec preview.Spec) *pod {
+func (m *mesh) startCopy(spec preview.Spec, setup ...preview.Setup) *pod {
 	p := m.newPod(ledger.Pod{Wait: true}) // which a copy does not read
-	spec.Key, spec.DryRunGroups = "key", []string{"", "policy"}
+	spec.Key, spec.DryRunGroups = "key", []string{"", "policy", "apps"}
 	p.opts.Preview = &spec
 	p.start()
+	p.prepare(setup...)
 	p.awaitReady()
 	return p
+}
+
+func (p *pod) prepare(setup ...preview.Setup) {
+	text, err := json.Marshal(append(setup, preview.Setup{})[0])
+	require.NoError(p.t, err)
+	resp, err := http.Post("http://"+p.proxy.LocalAddr()+preview.Path, "application/json", bytes.NewReader(text))
+	require.NoError(p.t, err)
+	require.Equal(p.t, http.StatusOK, resp.StatusCode, readAll(p.t, resp))
 }
 
 func (p *pod) report() (report preview.Report) {
@@ -211,6 +222,7 @@ func TestACopyHasItsShardsViewAndShowsNoSecret(t *testing.T) {
 	require.NoError(t, err)
 	require.ErrorContains(t, secrets.Delete(t.Context(), other.Name, metav1.DeleteOptions{}), "belongs to shard")
 	found := p.report().Findings
+	slices.Reverse(found)
 	for i := range found[0].Fields {
 		found[0].Fields[i].Digest = ""
 	}
@@ -233,8 +245,19 @@ func TestACopyThatLoopsIsReportedOnce(t *testing.T) {
 		p.do("PATCH", m.secretsPath()+"/looping", fmt.Sprintf(`{"metadata":{"labels":{"n":"%d"}}}`, i), "Content-Type", "application/merge-patch+json")
 	}
 	report := p.report()
-	require.Equal(t, 50, report.Writes)
-	require.Len(t, report.Findings, 1)
-	require.Len(t, report.Findings[0].Fields, 1)
-	require.False(t, strings.Contains(report.Findings[0].Fields[0].New, "49"))
+	require.Len(t, report.Findings, 2)
+	require.Equal(t, preview.Loop, report.Findings[0].Action)
+	require.Equal(t, `"49"`, report.Findings[1].Fields[0].New)
+}
+func TestCopiesAreComparedByAllOfAValue(t *testing.T) {
+	t.Parallel()
+	m := newMesh(t)
+	m.addSecret("long")
+	digest := func(end string) string {
+		p := m.startCopy(preview.Spec{})
+		p.do("PATCH", m.secretsPath()+"/long", `{"stringData":{"a":"`+strings.Repeat("x", 5000)+end+`"}}`, "Content-Type", "application/merge-patch+json")
+		return p.report().Findings[0].Fields[0].Digest
+	}
+	require.Equal(t, digest("1"), digest("1"))
+	require.NotEqual(t, digest("1"), digest("2"))
 }

@@ -71,7 +71,7 @@ func (c Catalog) Suggest(groups []string, name string) (advice string, sure bool
 	var elsewhere []string
 	for _, candidate := range c.Names() {
 		r := c[candidate]
-		if !strings.EqualFold(r.Name, name) && !strings.EqualFold(r.SingularName, name) && !strings.EqualFold(r.Kind, name) && !slices.Contains(r.ShortNames, name) {
+		if !isNamed(r, name) {
 			continue
 		}
 		if slices.Contains(groups, r.Group) {
@@ -87,4 +87,34 @@ func (c Catalog) Suggest(groups []string, name string) (advice string, sure bool
 		return "see kubectl api-resources", true
 	}
 	return "", false
+}
+
+// Find returns the resource that a word names as kubectl takes it: a kind, a plural, a singular or a short name, perhaps with
+// its group after a dot.
+func (c Catalog) Find(word string) (metav1.APIResource, error) {
+	name, group, hasGroup := strings.Cut(strings.ToLower(strings.TrimSpace(word)), ".")
+	var found []string
+	for _, candidate := range c.Names() {
+		if isNamed(c[candidate], name) && (!hasGroup || candidate.Group == group) {
+			if found = append(found, candidate.String()); candidate.Group == "" {
+				return c[candidate], nil
+			}
+		}
+	}
+	switch len(found) {
+	case 0:
+		return metav1.APIResource{}, fmt.Errorf("the cluster has no resource %q: see kubectl api-resources", word)
+	case 1:
+		return c[schema.ParseGroupResource(found[0])], nil
+	}
+	return metav1.APIResource{}, fmt.Errorf("%q could be any of %s: write one of those", word, strings.Join(found, ", "))
+}
+
+func isNamed(r metav1.APIResource, name string) bool {
+	return strings.EqualFold(r.Name, name) || strings.EqualFold(r.SingularName, name) || strings.EqualFold(r.Kind, name) || slices.Contains(r.ShortNames, name)
+}
+
+// KindOf returns a resource's kind, at the version that is preferred.
+func KindOf(r metav1.APIResource) schema.GroupVersionKind {
+	return schema.GroupVersionKind{Group: r.Group, Version: r.Version, Kind: r.Kind}
 }

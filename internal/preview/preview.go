@@ -6,10 +6,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
-	"time"
 
-	"ctrlmesh.dev/ctrlmesh/internal/election"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
@@ -23,7 +25,7 @@ const (
 	// Volume is mounted by a copy and added by the webhook. If the webhook is missing or knows no previews, the pod is
 	// therefore invalid, and cannot start as a live operator.
 	Volume = "ctrlmesh-preview"
-	// Path serves the Report on the sidecar's local port. It leaves the findings out if BriefParameter is set.
+	// Path is on the sidecar's local port. It takes a Setup, and serves the Report, without findings if BriefParameter is set.
 	Path           = "/preview"
 	BriefParameter = "brief"
 )
@@ -52,39 +54,53 @@ func ParseSpec(text string) (*Spec, error) {
 	return &spec, nil
 }
 
-// Action is what a write would do.
-type Action string
-
-// The actions, in the order in which they are reported.
-const (
-	Delete Action = "Delete"
-	// Refuse is a write that the fence would refuse.
-	Refuse Action = "Refuse"
-	Create Action = "Create"
-	Change Action = "Change"
-	// Fail is a write that the apiserver would refuse.
-	Fail Action = "Fail"
-	// Untried is a write or a connection that cannot be tried safely.
-	Untried Action = "Untried"
-)
-
-// Object names an object. One that would be made with generateName has that prefix and "*" as its name.
-type Object struct {
-	// Resource is written as "deployments.apps".
-	Resource  string `json:"resource"`
-	Namespace string `json:"namespace,omitempty"`
-	Name      string `json:"name"`
+// Setup lets a copy's operator start. Of a later one, only the edits count.
+type Setup struct {
+	// PodLabels and PodOwners are what the operator is to find on its own pod.
+	PodLabels map[string]string       `json:"podLabels,omitempty"`
+	PodOwners []metav1.OwnerReference `json:"podOwners,omitempty"`
+	Rebuild   *Rebuild                `json:"rebuild,omitempty"`
+	Edits     []Edit                  `json:"edits,omitempty"`
 }
 
-// Field is one difference between the stored object and what a write would make of it.
-type Field struct {
-	// Path is as in "spec.containers[name=app].image".
-	Path string `json:"path"`
-	// Old and New are JSON, perhaps cut short, or Hidden. They are "" where the field is absent.
-	Old string `json:"old,omitempty"`
-	New string `json:"new,omitempty"`
-	// Digest stands for all of the new value, after Mask. Copies are compared by it.
-	Digest string `json:"digest,omitempty"`
+// Edit is a user's change of one object.
+type Edit struct {
+	Object
+	// Stored is nil for a new object, and Wanted for one that is deleted.
+	Stored json.RawMessage `json:"stored,omitempty"`
+	Wanted json.RawMessage `json:"wanted,omitempty"`
+}
+
+// Rebuild hides the operator's own work from a copy, so that it has to do it again.
+type Rebuild struct {
+	// Managers are the operator's names in managed fields. OwnerKinds are the custom kinds that it reads, as KindOf writes them.
+	Managers   []string `json:"managers"`
+	OwnerKinds []string `json:"ownerKinds"`
+	// Namespaces is the sample, or nil for all. Cluster-scoped objects are always in it.
+	Namespaces []string `json:"namespaces"`
+	// Except are what its pod mounts, which it could not make again.
+	Except []Object `json:"except,omitempty"`
+}
+
+// Covers reports whether an object takes part.
+func (r *Rebuild) Covers(object Object) bool {
+	return (r.Namespaces == nil || object.Namespace == "" || slices.Contains(r.Namespaces, object.Namespace)) && !slices.Contains(r.Except, object)
+}
+
+// IsOperator takes a field manager. Some operators add a suffix for each of their controllers.
+func (r *Rebuild) IsOperator(manager string) bool {
+	return slices.ContainsFunc(r.Managers, func(own string) bool { return manager == own || strings.HasPrefix(manager, own+"-") })
+}
+
+// KindOf writes an owner's kind as "Deployment.apps".
+func KindOf(owner metav1.OwnerReference) string {
+	return schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind().String()
+}
+
+// IsCustom reports whether a kind or a resource, with its group after a dot, is not one of Kubernetes' own.
+func IsCustom(name string) bool {
+	_, group, _ := strings.Cut(name, ".")
+	return strings.Contains(group, ".") && !strings.HasSuffix(group, ".k8s.io")
 }
 
 // volatile matches what differs from one run to the next: a time, as text or as a Unix time, and a UUID.
@@ -93,47 +109,4 @@ var volatile = regexp.MustCompile(`\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.\d]*|\b1\d
 // Mask makes two copies' values equal if they differ only by when and in which pod they were made.
 func Mask(text, pod string) string {
 	return volatile.ReplaceAllString(strings.ReplaceAll(text, pod, "POD"), "VOLATILE")
-}
-
-// Hidden stands for the values of a Secret.
-const Hidden = "(hidden)"
-
-// Finding is what a copy tried to do to one object.
-type Finding struct {
-	Action Action `json:"action"`
-	Object
-	Fields []Field `json:"fields,omitempty"`
-	// Message says why, for Refuse, Fail and Untried, and for a Change that cannot be shown.
-	Message string `json:"message,omitempty"`
-}
-
-// Read is a resource that a copy lists or watches.
-type Read struct {
-	Resource string `json:"resource"`
-	// Namespace is "" for all of them.
-	Namespace string `json:"namespace,omitempty"`
-	// Labels and Fields are the operator's own selectors, for Secrets only.
-	Labels string `json:"labels,omitempty"`
-	Fields string `json:"fields,omitempty"`
-}
-
-// Report is what a copy has done so far.
-type Report struct {
-	// Quiet is the time since it last did something for the first time.
-	Quiet time.Duration `json:"quiet"`
-	// Writes counts all that it tried, repeats included.
-	Writes int `json:"writes"`
-	// Wanted are the locks that it has asked about, and Held those that it has taken.
-	Wanted []election.Lock `json:"wanted,omitempty"`
-	Held   []election.Lock `json:"held,omitempty"`
-	Reads  []Read          `json:"reads,omitempty"`
-	// Denied has the apiserver's words on reads that RBAC refused.
-	Denied   []string  `json:"denied,omitempty"`
-	Findings []Finding `json:"findings,omitempty"`
-	// Overflow says that there were more findings than the sidecar keeps.
-	Overflow bool `json:"overflow,omitempty"`
-	// Outbound counts the packets to other addresses that iptables has rejected.
-	Outbound int `json:"outbound,omitempty"`
-	// PeakMemory is the sidecar's, in bytes.
-	PeakMemory uint64 `json:"peakMemory,omitempty"`
 }

@@ -147,16 +147,16 @@ func (r *BreakerRule) check() error {
 	return r.Match.check()
 }
 
-// Effect is what a fault does.
-type Effect string
+// FaultEffect is what a fault does.
+type FaultEffect string
 
 // The effects.
 const (
-	Abort        Effect = "abort"
-	Delay        Effect = "delay"
-	DropResponse Effect = "dropResponse"
-	WatchLag     Effect = "watchLag"
-	WatchExpiry  Effect = "watchExpiry"
+	Abort        FaultEffect = "abort"
+	Delay        FaultEffect = "delay"
+	DropResponse FaultEffect = "dropResponse"
+	WatchLag     FaultEffect = "watchLag"
+	WatchExpiry  FaultEffect = "watchExpiry"
 )
 
 // Injection is a FaultInjection.
@@ -168,10 +168,10 @@ type Injection struct {
 
 // Fault is one effect on a share of some requests.
 type Fault struct {
-	Name    string `json:"name"`
-	Match   Match  `json:"match"`
-	Percent int    `json:"percent"`
-	Effect  Effect `json:"effect"`
+	Name    string      `json:"name"`
+	Match   Match       `json:"match"`
+	Percent int         `json:"percent"`
+	Effect  FaultEffect `json:"effect"`
 	// Status goes with Abort; Duration with Delay, WatchLag and WatchExpiry.
 	Status   int           `json:"status,omitempty"`
 	Duration time.Duration `json:"duration,omitempty"`

@@ -38,6 +38,7 @@ type State struct {
 	snapshot Snapshot
 	applied  bool // There has been an entry.
 	servable bool // The entry lets the operator start.
+	seasoned bool // It has had a grant, or has lost its shard.
 	closed   bool
 	epoch    int64
 	config   string
@@ -130,7 +131,7 @@ func (s *State) Apply(stored *ledger.Ledger, podUID string) {
 		s.revoke()
 	default:
 		s.install(Snapshot{Access: access, ShardLock: ledger.ShardLockName(entry.Config, entry.Shard)})
-		s.servable = true
+		s.servable, s.seasoned = true, s.seasoned || access.Granted() || entry.Leaving
 	}
 }
 

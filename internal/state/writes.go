@@ -74,16 +74,23 @@ func (s *State) forbids(t Target) bool {
 
 func (s *State) judge(t Target) Verdict {
 	access := s.snapshot.Access
+	// Operators set themselves up in their own namespace before they lead, and exit if they cannot.
+	shared := func() bool {
+		r := access.View.Layout.Resource(t.Resource)
+		return r != nil && access.View.Layout.Owner(r, t.Object).Reason == ownership.InSharedNamespace
+	}
 	switch {
 	case s.closed:
 		return Closed
 	case access == nil || t.Lock || !access.Fenced(t.Resource):
 		return Allowed
 	case access.MayWrite(t.Resource, t.Object):
-		if s.leads() {
+		if s.leads() || shared() {
 			return Allowed
 		}
 		return Standby
+	case !s.seasoned && shared():
+		return Allowed
 	}
 	if r := access.View.Layout.Resource(t.Resource); r != nil && !access.View.Writes(r, t.Object) {
 		return NotOwner

@@ -4,16 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
 
 	"ctrlmesh.dev/ctrlmesh/cli/internal/session"
-	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
-	"ctrlmesh.dev/ctrlmesh/internal/meshpod"
-	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
 // ErrWouldChange makes the command exit with code 2.
@@ -23,123 +18,74 @@ var ErrWouldChange = errors.New("something would happen")
 type Options struct {
 	duration, quiet time.Duration
 	allowOutbound   bool
+	// Files hold objects, whose namespace is ObjectNamespace unless they name one.
+	Files           []string
+	ObjectNamespace string
 }
 
-func (o *Options) AddTo(cmd *cobra.Command) {
-	cmd.Flags().DurationVar(&o.duration, "for", time.Minute, "How long the copies run at most")
-	cmd.Flags().DurationVar(&o.quiet, "quiet-after", 10*time.Second, "End once no copy has done anything new for this long; 0 runs the whole time")
+// AddTo adds the flags. files says what the files are for.
+func (o *Options) AddTo(cmd *cobra.Command, files string) {
+	cmd.Flags().DurationVar(&o.duration, "for", time.Minute, "How long the copies run at most, in each round")
+	cmd.Flags().DurationVar(&o.quiet, "quiet-after", 10*time.Second, "End a round once no copy has done anything new for this long; 0 runs the whole time")
 	cmd.Flags().BoolVar(&o.allowOutbound, "allow-outbound", false, "Let the copies call other systems, where they are not held back")
+	cmd.Flags().StringArrayVarP(&o.Files, "filename", "f", nil, files+", or - for standard input; nothing is applied")
+	cmd.Flags().StringVar(&o.ObjectNamespace, "object-namespace", "", "The namespace of objects that name none; by default the operator's")
 }
 
-// New returns a Previewer.
-func New(c *session.Session, o Options) (*Previewer, error) {
+// New returns a Previewer of the operator that KIND/NAME names.
+func New(ctx context.Context, s *session.Session, o Options, workload string) (p *Previewer, err error) {
 	if o.quiet < 0 || o.duration <= o.quiet {
 		return nil, fmt.Errorf("--for (%s) must be longer than --quiet-after (%s), and that must not be negative", o.duration, o.quiet)
 	}
-	catalog, err := c.Catalog()
-	return &Previewer{
-		Client: c.Client, Config: c.Config, Clientset: c.Clientset, Catalog: catalog, For: o.duration, Quiet: o.quiet, AllowOutbound: o.allowOutbound, Progress: c.Say,
-	}, err
-}
-
-// Find reads a workload that can be previewed.
-func Find(ctx context.Context, c *session.Session, arg string) (session.Workload, error) {
-	w, err := c.Workload(ctx, arg)
-	if err == nil && w.Kind != "Deployment" && w.Kind != "StatefulSet" {
-		err = fmt.Errorf("%s is neither a Deployment nor a StatefulSet", w)
+	p = &Previewer{Session: s, options: o}
+	if p.Resources, err = s.Catalog(); err != nil {
+		return nil, err
 	}
-	return w, err
-}
-
-func asOperator(w session.Workload, namespace string) Operator {
-	return Operator{Namespace: namespace, Template: w.Template.DeepCopy(), Claims: w.Claims}
-}
-
-// AsRunning is asOperator with the CacheFilters that the workload's pods have, which may be fewer than are stored.
-func AsRunning(ctx context.Context, c *session.Session, w session.Workload) (Operator, error) {
-	operator := asOperator(w, c.Namespace)
-	pods, err := c.MeshedPods(ctx, c.Namespace)
-	if i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return session.Selects(w.Selector, pod.Labels) }); i >= 0 {
-		operator.Filters = meshpod.Filters(&pods[i])
+	if p.Workload, err = s.Workload(ctx, workload); err != nil {
+		return nil, err
 	}
-	return operator, err
-}
-
-type previewReport struct {
-	*Result
-	catalog apiresources.Catalog
-}
-
-func (r previewReport) Text(p *session.Page) {
-	if len(r.Findings) == 0 && !r.Incomplete {
-		p.Line("Nothing would happen.")
+	if p.Workload.Kind != "Deployment" && p.Workload.Kind != "StatefulSet" {
+		return nil, fmt.Errorf("%s is neither a Deployment nor a StatefulSet", p.Workload)
 	}
-	for _, line := range append(r.Lines(r.catalog), r.Notes...) {
-		p.Line("%s", line)
-	}
-	p.Line("This is the first step only: a dry run leaves the operator nothing to react to.")
+	return p, p.findToday(ctx)
 }
-
-type command struct{ *session.Session }
 
 // Command returns the command.
 func Command(s *session.Session) *cobra.Command {
-	c := &command{s}
 	var options Options
-	var images, files []string
+	var images, deletes []string
 	cmd := &cobra.Command{
-		Use: "preview KIND/NAME", Short: "Say what a new version, a ShardingConfig or a CacheFilter would make an operator do, without doing it",
-		Long: "Run copies of an operator that can read everything and change nothing, and report what they tried.\n" +
+		Use: "preview KIND/NAME", Short: "Say what a change would make an operator do, without doing it",
+		Long: "Say what a new version, an edited object, a delete or a config would make an operator do, by running copies that change nothing.\n" +
 			"The exit code is 0 if nothing would happen, 2 if something would, and 1 if that could not be found out.",
 		Example: "  ctrlmesh preview -n widget-system deployment/widget-operator --image example.com/widget:v2\n" +
-			"  ctrlmesh preview -n widget-system deployment/widget-operator -f shardingconfig.yaml",
-		Args: cobra.ExactArgs(1), ValidArgsFunction: c.Complete(session.DeploymentKind),
-		RunE: c.Connected(func(ctx context.Context, args []string) error {
-			p, err := New(s, options)
+			"  ctrlmesh preview -n widget-system deployment/widget-operator -f my-widget.yaml\n" +
+			"  ctrlmesh preview -n widget-system deployment/widget-operator --delete widget/orders --object-namespace shop",
+		Args: cobra.ExactArgs(1), ValidArgsFunction: s.Complete(session.DeploymentKind),
+		RunE: s.Connected(func(ctx context.Context, args []string) error {
+			p, err := New(ctx, s, options, args[0])
 			if err != nil {
 				return err
 			}
-			today, err := Find(ctx, s, args[0])
+			change, err := p.readChange(ctx, images, deletes)
 			if err != nil {
 				return err
 			}
-			change, err := c.readChange(ctx, today, files, images)
+			result, err := p.Rehearse(ctx, change)
 			if err != nil {
 				return err
 			}
-			running, err := AsRunning(ctx, s, today)
-			if err != nil {
+			if err := s.Print(report{result, p.Resources, s.Format == session.FormatMarkdown}); err != nil {
 				return err
 			}
-			result, err := runPreview(ctx, p, running, change.operator, change.layout)
-			if err == nil {
-				err = c.Print(previewReport{result, p.Catalog})
-			}
-			switch {
-			case err != nil:
-				return err
-			case len(result.Findings) > 0:
+			if len(result.Findings) > 0 && len(result.Unrehearsed) == 0 {
 				return ErrWouldChange
-			case result.Incomplete:
-				return errors.New("the preview found nothing, but did not see everything")
 			}
-			return nil
+			return result.Doubt()
 		}),
 	}
-	options.AddTo(cmd)
+	options.AddTo(cmd, "A file with the changed workload, a ShardingConfig, CacheFilters or any other objects")
 	cmd.Flags().StringArrayVar(&images, "image", nil, "A new image, as IMAGE or CONTAINER=IMAGE")
-	cmd.Flags().StringArrayVarP(&files, "filename", "f", nil, "A file with the changed workload, a ShardingConfig or CacheFilters, or - for standard input; nothing is applied")
+	cmd.Flags().StringArrayVar(&deletes, "delete", nil, "An object to delete, as KIND/NAME")
 	return cmd
-}
-
-func runPreview(ctx context.Context, p *Previewer, today, changed Operator, layout *ownership.Layout) (*Result, error) {
-	control, candidates := Control(today), Candidates(changed, layout)
-	if err := p.Run(ctx, append(candidates, control)...); err != nil {
-		return nil, err
-	}
-	result := Compare(control, candidates, layout)
-	if layout != nil {
-		p.AddHidden(ctx, layout, result)
-	}
-	return result, nil
 }

@@ -1,9 +1,12 @@
 package previewer
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -18,6 +21,11 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
 )
 
+// settleTime is how long an operator must have been quiet for an edit to reach it as news.
+const settleTime = 2 * time.Second
+
+const maxMishaps = 15
+
 // hopeless are the reasons for which a container waits without getting anywhere.
 var hopeless = []string{"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError", "CreateContainerError"}
 
@@ -31,21 +39,21 @@ func (p *Previewer) follow(ctx context.Context, copies []*Copy) error {
 		case <-time.After(pollInterval):
 		}
 		done = true
-		running, writes := 0, 0
+		running, changes, patience := 0, 0, p.options.quiet
 		for _, c := range copies {
 			if err := p.look(ctx, c, begun, true); err != nil {
 				return fmt.Errorf("%s %w", c, err)
 			}
 			if !c.started.IsZero() {
-				running, writes = running+1, writes+c.Writes
+				running, changes = running+1, changes+c.Changes
 			}
-			c.Busy = p.Quiet > 0 && c.Quiet < p.Quiet
-			quiet := p.Quiet > 0 && !c.Busy && c.idleReason() == ""
-			done = done && !c.started.IsZero() && (quiet || time.Since(c.started) >= p.For)
+			c.Busy = c.Quiet < patience || len(c.setups) > 0
+			quiet := patience > 0 && !c.Busy && c.idleReason() == ""
+			done = done && !c.started.IsZero() && (quiet || time.Since(c.started) >= p.options.duration)
 		}
 		if time.Since(told) >= progressEvery {
 			told = time.Now()
-			p.Progress("%s: %d of %d copies run, and have tried %d writes", time.Since(begun).Round(time.Second), running, len(copies), writes)
+			p.Say("  %s: %d of %d copies run, and have rehearsed %d changes", time.Since(begun).Round(time.Second), running, len(copies), changes)
 		}
 	}
 	for _, c := range copies {
@@ -85,22 +93,20 @@ func (c *Copy) idleReason() string {
 
 // look reads a copy's report, once its operator runs. Its errors go on from the copy's name.
 func (p *Previewer) look(ctx context.Context, c *Copy, begun time.Time, brief bool) error {
-	pods := p.Clientset.CoreV1().Pods(c.operator.Namespace)
-	pod, err := pods.Get(ctx, c.Pod, metav1.GetOptions{})
+	pod, err := p.Clientset.CoreV1().Pods(p.Namespace).Get(ctx, c.Pod, metav1.GetOptions{})
 	if err != nil {
 		return fmt.Errorf("cannot be followed: %w", err)
 	}
 	if container, problem := whyStopped(pod); problem != "" {
 		return errors.New(problem + p.lastWords(ctx, c, container))
 	}
-	if pod.Status.Phase != corev1.PodRunning {
-		if time.Since(begun) > startTimeout || pod.Status.Phase == corev1.PodFailed {
-			return fmt.Errorf("did not start: %s", whyPending(pod))
-		}
-		return nil
-	}
-	if c.started.IsZero() {
+	if pod.Status.Phase == corev1.PodRunning && c.started.IsZero() {
 		c.started = time.Now()
+	} else if c.started.IsZero() && (time.Since(begun) > startTimeout || pod.Status.Phase == corev1.PodFailed) {
+		return fmt.Errorf("did not start: %s", whyPending(pod))
+	}
+	if !slices.ContainsFunc(pod.Status.InitContainerStatuses, func(s corev1.ContainerStatus) bool { return s.Name == podspec.ProxyContainer && s.State.Running != nil }) {
+		return nil
 	}
 	if c.tunnel == nil {
 		if c.tunnel, err = tunnel.Open(p.Config, p.Clientset, pod); err != nil {
@@ -112,16 +118,38 @@ func (p *Previewer) look(ctx context.Context, c *Copy, begun time.Time, brief bo
 		path += "?" + preview.BriefParameter + "=true"
 	}
 	report, err := tunnel.Get[preview.Report](ctx, c.tunnel, path)
-	switch {
-	case err == nil:
+	if err == nil {
 		c.Report = report
-	case brief: // The pod's status will say what has happened, or the last look will.
-		c.tunnel.Close()
-		c.Quiet, c.tunnel = 0, nil
-	default:
-		return fmt.Errorf("cannot be read: %w", err)
+		err = c.sendSetup(ctx, p.options.duration)
 	}
-	return nil
+	if err == nil {
+		c.mishaps = 0
+		return nil
+	}
+	// A sidecar that runs may take a moment to listen. If it has stopped, the pod's status will say why.
+	c.tunnel.Close()
+	if c.Quiet, c.tunnel, c.mishaps = 0, nil, c.mishaps+1; brief && c.mishaps < maxMishaps {
+		return nil
+	}
+	return fmt.Errorf("cannot be read: %w", err)
+}
+
+// sendSetup sends the next one, if its time has come.
+func (c *Copy) sendSetup(ctx context.Context, runTime time.Duration) error {
+	settled := !c.started.IsZero() && c.idleReason() == "" && (c.Quiet >= settleTime || time.Since(c.started) > runTime/2)
+	if len(c.setups) == 0 || c.prepared && !settled {
+		return nil
+	}
+	text, err := json.Marshal(c.setups[0])
+	if err != nil {
+		return err
+	}
+	answer, err := c.tunnel.Do(ctx, http.MethodPost, preview.Path, bytes.NewReader(text))
+	if err != nil {
+		return err
+	}
+	c.setups, c.prepared, c.Quiet = c.setups[1:], true, 0
+	return answer.Close()
 }
 
 // whyStopped names the container that keeps a copy from going on, and says what is wrong with it.
@@ -159,7 +187,7 @@ func whyPending(pod *corev1.Pod) string {
 // lastWords returns the end of a container's log, for an error.
 func (p *Previewer) lastWords(ctx context.Context, c *Copy, container string) string {
 	options := &corev1.PodLogOptions{Container: container, TailLines: new(int64(8)), LimitBytes: new(int64(4000))}
-	text, err := p.Clientset.CoreV1().Pods(c.operator.Namespace).GetLogs(c.Pod, options).DoRaw(ctx)
+	text, err := p.Clientset.CoreV1().Pods(p.Namespace).GetLogs(c.Pod, options).DoRaw(ctx)
 	if err != nil || len(text) == 0 {
 		return ""
 	}

@@ -16,14 +16,14 @@ import (
 )
 
 // copyPod makes a pod of an operator's template that nothing takes for one of the operator's, and that ends by itself.
-func copyPod(operator Operator, run, role string, spec preview.Spec, lifetime time.Duration) (*corev1.Pod, error) {
+func copyPod(operator Operator, namespace, run, role string, spec preview.Spec, lifetime time.Duration) (*corev1.Pod, error) {
 	encoded, err := json.Marshal(spec)
 	if err != nil {
 		return nil, err
 	}
 	template := operator.Template.DeepCopy()
 	pod := &corev1.Pod{Spec: template.Spec, ObjectMeta: metav1.ObjectMeta{
-		Namespace: operator.Namespace, Name: fmt.Sprintf("preview-%s-%s", run, role),
+		Namespace: namespace, Name: fmt.Sprintf("preview-%s-%s", run, role),
 		// With none of the operator's labels, no Service, ReplicaSet, budget or ShardingConfig selects it.
 		Labels: map[string]string{preview.Label: run}, Annotations: map[string]string{},
 	}}

@@ -23,9 +23,14 @@ import (
 
 const pageSize = 500
 
-// Each visits every object of a resource. Of Secrets and ConfigMaps it reads only the metadata.
+// Each visits every object of a resource, samples included. Of Secrets and ConfigMaps it reads only the metadata.
 func (p *Previewer) Each(ctx context.Context, name schema.GroupResource, visit func(*unstructured.Unstructured)) error {
-	served, exists := p.Catalog[name]
+	for _, sample := range p.samples {
+		if object := (&unstructured.Unstructured{}); sample.Resource == name.String() && sample.Stored == nil && object.UnmarshalJSON(sample.Wanted) == nil {
+			visit(object)
+		}
+	}
+	served, exists := p.Resources[name]
 	for token := ""; exists; exists = token != "" {
 		var list client.ObjectList = &unstructured.UnstructuredList{}
 		if name.Group == "" && (name.Resource == "secrets" || name.Resource == "configmaps") {
@@ -52,8 +57,8 @@ func (p *Previewer) Each(ctx context.Context, name schema.GroupResource, visit f
 // reference names an object by its kind.
 type reference struct{ kind, namespace, name string }
 
-// AddHidden adds the objects that refer to one which exists, and which their shard would not see.
-func (p *Previewer) AddHidden(ctx context.Context, layout *ownership.Layout, result *Result) {
+// addHidden adds the objects that refer to one which exists, and which their shard would not see.
+func (p *Previewer) addHidden(ctx context.Context, layout *ownership.Layout, result *Result) {
 	type referrer struct {
 		preview.Object
 		shard string
@@ -66,7 +71,7 @@ func (p *Previewer) AddHidden(ctx context.Context, layout *ownership.Layout, res
 	var referrers []referrer
 	var clusterKinds []string
 	for _, resource := range layout.Resources {
-		if served, ok := p.Catalog[resource.GroupResource()]; ok && !served.Namespaced && !resource.IsNamespaces() {
+		if served, ok := p.Resources[resource.GroupResource()]; ok && !served.Namespaced && !resource.IsNamespaces() {
 			clusterKinds = append(clusterKinds, served.Kind)
 		}
 	}
@@ -76,7 +81,7 @@ func (p *Previewer) AddHidden(ctx context.Context, layout *ownership.Layout, res
 		name := resource.GroupResource()
 		err := p.Each(ctx, name, func(object *unstructured.Unstructured) {
 			id := resource.ObjectOf(object)
-			targets[reference{p.Catalog[name].Kind, id.Namespace, id.Name}] = target{resource, id}
+			targets[reference{p.Resources[name].Kind, id.Namespace, id.Name}] = target{resource, id}
 			if shard := layout.Owner(resource, id).Shard; shard != "" {
 				referrers = append(referrers, referrer{preview.Object{Resource: name.String(), Namespace: id.Namespace, Name: id.Name}, shard, referencesOf(object, clusterKinds)})
 			}
@@ -96,14 +101,14 @@ func (p *Previewer) AddHidden(ctx context.Context, layout *ownership.Layout, res
 				found, exists = targets[reference{to.kind, "", to.name}]
 			}
 			if exists && !views[from.shard].Reads(found.resource, found.object) {
-				result.Findings = append(result.Findings, Finding{Shard: from.shard, Target: found.resource.GroupResource().String(), Finding: preview.Finding{
-					Action: Hide, Object: from.Object, Message: to.kind + " " + strings.TrimPrefix(found.object.Namespace+"/"+to.name, "/"),
+				target := preview.Object{Resource: found.resource.GroupResource().String(), Namespace: found.object.Namespace, Name: to.name}
+				result.add(Finding{Shard: from.shard, Target: &target, Finding: preview.Finding{
+					Action: Hide, Object: from.Object, Message: to.kind + " " + target.Path(),
 				}})
 				break
 			}
 		}
 	}
-	result.Sort()
 }
 
 // referencesOf finds what an object's owner references, annotations and spec name: by a kind beside a name, or, for the

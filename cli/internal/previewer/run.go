@@ -14,16 +14,16 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"ctrlmesh.dev/ctrlmesh/cli/internal/session"
 	"ctrlmesh.dev/ctrlmesh/cli/internal/tunnel"
 	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
 	"ctrlmesh.dev/ctrlmesh/internal/meshpod"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/preview"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
 )
 
 const (
@@ -31,29 +31,45 @@ const (
 	startTimeout  = 3 * time.Minute
 	pollInterval  = time.Second
 	progressEvery = 5 * time.Second
+	controlRole   = "control-"
 )
 
 // Operator is what a copy is made from.
 type Operator struct {
-	Namespace string
-	Template  *corev1.PodTemplateSpec
+	Template *corev1.PodTemplateSpec
 	// Claims are a StatefulSet's volumeClaimTemplates.
 	Claims []corev1.PersistentVolumeClaim
 	// Filters are the CacheFilters that would select its pods.
 	Filters rules.Filters
+	// Edits are the user's changes to objects.
+	Edits []preview.Edit
 }
 
-// Previewer runs copies in one cluster.
+// Previewer runs copies of one operator.
 type Previewer struct {
-	Client    client.Client
-	Config    *rest.Config
-	Clientset kubernetes.Interface
-	Catalog   apiresources.Catalog
-	// For is how long the copies run at most. They end sooner once none has done anything new for Quiet, unless that is 0.
-	For, Quiet    time.Duration
-	AllowOutbound bool
-	// Progress is told how things stand.
-	Progress func(format string, args ...any)
+	*session.Session
+	Resources apiresources.Catalog
+	Workload  session.Workload
+	// Today is the operator as it runs.
+	Today Operator
+
+	options Options
+	// podOwners are those of the operator's real pods.
+	podOwners []metav1.OwnerReference
+	samples   []preview.Edit
+}
+
+// findToday takes the CacheFilters from a running pod, since that may have fewer than are stored.
+func (p *Previewer) findToday(ctx context.Context) error {
+	p.Today = Operator{Template: p.Workload.Template, Claims: p.Workload.Claims}
+	var pods corev1.PodList
+	if err := p.List(ctx, &pods, client.InNamespace(p.Namespace), client.MatchingLabelsSelector{Selector: shardspec.Selector(p.Workload.Selector)}); err != nil {
+		return err
+	}
+	if len(pods.Items) > 0 {
+		p.Today.Filters, p.podOwners = meshpod.Filters(&pods.Items[0]), pods.Items[0].OwnerReferences
+	}
+	return nil
 }
 
 // Copy is one pod, and what it did.
@@ -70,49 +86,53 @@ type Copy struct {
 	layout   *ownership.Layout
 	started  time.Time
 	tunnel   *tunnel.Tunnel
-}
-
-// Control returns a copy of an operator as it is.
-func Control(operator Operator) *Copy { return &Copy{role: "control", operator: operator} }
-
-// Candidates returns a copy of an operator for each shard of a layout, or with no layout just one.
-func Candidates(operator Operator, layout *ownership.Layout) (copies []*Copy) {
-	if layout == nil {
-		return []*Copy{{role: "changed", operator: operator}}
-	}
-	// The fence would refuse all but shard 0 a write: Primary resource, and hide what those shards make of it.
-	open := *layout
-	open.Resources = slices.Clone(layout.Resources)
-	for i := range open.Resources {
-		if open.Resources[i].Write == ownership.WritePrimary {
-			open.Resources[i].Write = ownership.WriteAny
-		}
-	}
-	for i, shard := range layout.Shards {
-		copies = append(copies, &Copy{Shard: shard.Name, role: fmt.Sprint("shard-", i), operator: operator, layout: &open})
-	}
-	return copies
+	// setups are still to be sent: one that lets the operator start, and perhaps another for when it has settled.
+	setups   []preview.Setup
+	prepared bool
+	// mishaps counts the attempts in a row to reach it that have failed.
+	mishaps int
 }
 
 func (c *Copy) String() string {
 	switch {
 	case c.Shard != "":
 		return fmt.Sprintf("the copy for shard %q", c.Shard)
-	case c.role == "control":
+	case strings.HasPrefix(c.role, controlRole):
 		return "the copy of today's operator"
 	}
 	return "the changed copy"
 }
 
-// Run starts the copies, fills in their reports, and removes them. It fails if one never got to work.
-func (p *Previewer) Run(ctx context.Context, copies ...*Copy) (err error) {
+// setupsFor has the operator's own settings in place before it starts. Other edits arrive as events, as they would in
+// earnest. In a rebuild all are there from the start, and nothing is deleted.
+func (p *Previewer) setupsFor(c *Copy, rebuild *preview.Rebuild) []preview.Setup {
+	first := preview.Setup{PodLabels: c.operator.Template.Labels, PodOwners: p.podOwners, Rebuild: rebuild, Edits: slices.Clone(p.samples)}
+	var later []preview.Edit
+	for _, edit := range c.operator.Edits {
+		switch isSetting := edit.Namespace == p.Namespace && (edit.Resource == "configmaps" || edit.Resource == "secrets"); {
+		case rebuild != nil && edit.Wanted == nil:
+		case rebuild != nil || isSetting:
+			first.Edits = append(first.Edits, edit)
+		default:
+			later = append(later, edit)
+		}
+	}
+	if later == nil {
+		return []preview.Setup{first}
+	}
+	return []preview.Setup{first, {Edits: later}}
+}
+
+// run starts the copies, fills in their reports, and removes them. It fails if one never got to work.
+func (p *Previewer) run(ctx context.Context, round string, rebuild *preview.Rebuild, copies []*Copy) (err error) {
 	groups, err := p.dryRunGroups(ctx)
 	if err != nil {
 		return err
 	}
 	run, key := strings.ToLower(rand.Text()[:5]), rand.Text()
-	pods := p.Clientset.CoreV1().Pods(copies[0].operator.Namespace)
-	p.removeLeftovers(ctx, copies[0].operator.Namespace)
+	pods := p.Clientset.CoreV1().Pods(p.Namespace)
+	// These are the copies of commands that were killed. They do no harm, so failing to delete them is no reason to stop.
+	_ = p.DeleteAllOf(ctx, &corev1.Pod{}, client.InNamespace(p.Namespace), client.HasLabels{preview.Label}, client.MatchingFields{"status.phase": string(corev1.PodFailed)})
 	defer func() {
 		for _, c := range copies {
 			if c.tunnel != nil {
@@ -124,17 +144,16 @@ func (p *Previewer) Run(ctx context.Context, copies ...*Copy) (err error) {
 		}
 	}()
 	for _, c := range copies {
-		spec := preview.Spec{Key: key, DryRunGroups: groups, Layout: c.layout, Shard: c.Shard, Filters: c.operator.Filters, AllowOutbound: p.AllowOutbound}
-		pod, err := copyPod(c.operator, run, c.role, spec, startTimeout+p.For+time.Minute)
-		if err == nil {
-			err = p.create(ctx, pod)
+		spec := preview.Spec{Key: key, DryRunGroups: groups, Layout: c.layout, Shard: c.Shard, Filters: c.operator.Filters, AllowOutbound: p.options.allowOutbound}
+		pod, err := copyPod(c.operator, p.Namespace, run, c.role, spec, startTimeout+p.options.duration+time.Minute)
+		if c.setups = p.setupsFor(c, rebuild); err == nil {
+			err = p.create(ctx, c, pod)
 		}
 		if err != nil {
 			return fmt.Errorf("cannot start %s: %w", c, err)
 		}
-		c.Pod = pod.Name
 	}
-	p.Progress("Started %d copies, which can change nothing", len(copies))
+	p.Say("%s: copies that can change nothing are starting", round)
 	return p.follow(ctx, copies)
 }
 
@@ -146,7 +165,7 @@ func (p *Previewer) dryRunGroups(ctx context.Context) ([]string, error) {
 	if err := p.Client.List(ctx, services); err != nil {
 		return nil, fmt.Errorf("a preview must know which APIs are aggregated, since those may ignore a dry run: %w", err)
 	}
-	groups := p.Catalog.Groups()
+	groups := p.Resources.Groups()
 	for _, service := range services.Items {
 		if backend, _, _ := unstructured.NestedMap(service.Object, "spec", "service"); backend != nil {
 			group, _, _ := unstructured.NestedString(service.Object, "spec", "group")
@@ -156,14 +175,12 @@ func (p *Previewer) dryRunGroups(ctx context.Context) ([]string, error) {
 	return groups, nil
 }
 
-// removeLeftovers deletes the copies of commands that were killed, once their deadline has ended them.
-func (p *Previewer) removeLeftovers(ctx context.Context, namespace string) {
-	// They do no harm, so failing to is no reason to stop.
-	_ = p.Client.DeleteAllOf(ctx, &corev1.Pod{}, client.InNamespace(namespace), client.HasLabels{preview.Label}, client.MatchingFields{"status.phase": string(corev1.PodFailed)})
-}
-
 // create makes sure by a dry run that the webhook would make the pod a copy.
-func (p *Previewer) create(ctx context.Context, pod *corev1.Pod) error {
+func (p *Previewer) create(ctx context.Context, c *Copy, pod *corev1.Pod) error {
+	standIns, err := replaceMounts(pod, c.setups[0].Edits)
+	if err != nil {
+		return err
+	}
 	const noPreview = "the mesh's webhook is not installed, is too old to know previews, or leaves this namespace out: run `ctrlmesh install`"
 	admitted := pod.DeepCopy()
 	switch err := p.Client.Create(ctx, admitted, client.DryRunAll); {
@@ -175,5 +192,13 @@ func (p *Previewer) create(ctx context.Context, pod *corev1.Pod) error {
 	if sidecar := meshpod.Sidecar(admitted); sidecar == nil || !slices.ContainsFunc(sidecar.Env, func(v corev1.EnvVar) bool { return v.Name == preview.Env }) {
 		return errors.New(noPreview)
 	}
-	return p.Client.Create(ctx, pod)
+	if err := p.Client.Create(ctx, pod); err != nil {
+		return err
+	}
+	c.Pod = pod.Name
+	for _, standIn := range standIns {
+		standIn.SetOwnerReferences([]metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID}})
+		err = errors.Join(err, p.Client.Create(ctx, standIn))
+	}
+	return err
 }

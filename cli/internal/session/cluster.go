@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -180,4 +181,32 @@ func Listed(what string, names []string) string {
 		return ""
 	}
 	return what + ": " + strings.Join(names, ", ")
+}
+
+// Object is one that the user has named.
+type Object struct {
+	metav1.APIResource
+	client.ObjectKey
+}
+
+// Resource is written as "deployments.apps".
+func (o Object) Resource() string {
+	return schema.GroupResource{Group: o.Group, Resource: o.APIResource.Name}.String()
+}
+
+// FindObject reads KIND/NAME as kubectl does. It need not exist.
+func (c *Session) FindObject(arg, namespace string) (found Object, err error) {
+	kind, name, _ := strings.Cut(strings.TrimSpace(arg), "/")
+	if name == "" || strings.Contains(name, "/") {
+		return found, fmt.Errorf("%q is not KIND/NAME", arg)
+	}
+	catalog, err := c.Catalog()
+	if catalog == nil {
+		return found, err
+	}
+	if found.APIResource, err = catalog.Find(kind); found.Namespaced {
+		found.Namespace = cmp.Or(strings.TrimSpace(namespace), c.Namespace)
+	}
+	found.ObjectKey.Name = name
+	return found, err
 }

@@ -18,14 +18,16 @@ type Format string
 const (
 	FormatText Format = "text"
 	FormatJSON Format = "json"
+	// FormatMarkdown is for previews only.
+	FormatMarkdown Format = "markdown"
 )
 
 func (f *Format) String() string { return string(*f) }
 func (f *Format) Type() string   { return "format" }
 
 func (f *Format) Set(value string) error {
-	if *f = Format(strings.ToLower(value)); *f != FormatText && *f != FormatJSON {
-		return errors.New("write text or json")
+	if *f = Format(strings.ToLower(value)); *f != FormatText && *f != FormatJSON && *f != FormatMarkdown {
+		return errors.New("write text or json, or for a preview markdown")
 	}
 	return nil
 }

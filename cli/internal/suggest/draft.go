@@ -16,6 +16,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/cli/internal/previewer"
 	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/preview"
 )
 
 // neverSharded are watched by many operators, and are no part of their work.
@@ -24,6 +25,7 @@ var neverSharded = []string{"events", "events.events.k8s.io", "leases.coordinati
 // Request says what to suggest for.
 type Request struct {
 	previewer.Operator
+	Namespace string
 	// Kind and Name are the workload's, and Selector picks its pods.
 	Kind, Name string
 	Selector   metav1.LabelSelector
@@ -92,20 +94,28 @@ func newDraft(ctx context.Context, p *previewer.Previewer, request Request, cont
 	default:
 		return nil, unshardable(fmt.Sprintf("it holds several locks, %s and %s, and a shard can stand in for only one", control.Held[0], control.Held[1]))
 	}
-	var empty []string
-	for _, read := range control.Reads {
-		name := schema.ParseGroupResource(read.Resource)
-		if read.Namespace != "" && !request.SplitNamespaces || d.entry(read.Resource) != nil || slices.Contains(neverSharded, read.Resource) {
+	// What it writes is listed too, watched or not, so that it is fenced.
+	touched := slices.DeleteFunc(slices.Clone(control.Reads), func(read preview.Read) bool { return read.Namespace != "" && !request.SplitNamespaces })
+	if len(touched) == 0 {
+		return nil, errNothingToSplit
+	}
+	for _, written := range control.Written {
+		touched = append(touched, preview.Read{Resource: written.Resource, Namespace: d.Namespace})
+	}
+	for _, read := range touched {
+		early := d.lock.Kind != election.None && slices.Contains(control.Written, preview.Written{Resource: read.Resource, Early: true})
+		if d.entry(read.Resource) != nil || slices.Contains(neverSharded, read.Resource) && !early {
 			continue
 		}
-		e, err := d.draftEntry(ctx, p, name, read.Namespace)
+		e, err := d.draftEntry(ctx, p, schema.ParseGroupResource(read.Resource), read.Namespace)
 		if err != nil {
 			return nil, err
 		}
+		if e != nil && early && !e.namespaced {
+			e.Write, e.why = v1alpha1.WriteAny, "Every pod writes them when it starts, before it leads."
+		}
 		if e != nil {
-			if d.entries = append(d.entries, e); len(e.objects) == 0 {
-				empty = append(empty, read.Resource)
-			}
+			d.entries = append(d.entries, e)
 		}
 	}
 	slices.SortFunc(d.entries, func(a, b *entry) int {
@@ -117,18 +127,17 @@ func newDraft(ctx context.Context, p *previewer.Previewer, request Request, cont
 		}
 	}
 	if !d.splitsAnything() {
-		return nil, unshardable("it lists and watches no namespaced resource in all namespaces, so there is nothing to split by namespace; try --split-namespaces")
-	}
-	if slices.Sort(empty); len(empty) > 0 {
-		d.notes = append(d.notes, "There are no "+strings.Join(empty, ", ")+" yet, so what the operator does with them was not seen.")
+		return nil, errNothingToSplit
 	}
 	return d, nil
 }
 
+var errNothingToSplit = unshardable("it lists and watches no namespaced resource in all namespaces, so there is nothing to split by namespace; try --split-namespaces")
+
 // draftEntry returns nil for a resource that is best left unlisted.
 func (d *Draft) draftEntry(ctx context.Context, p *previewer.Previewer, name schema.GroupResource, namespace string) (*entry, error) {
 	e := &entry{name: name, ShardedResources: v1alpha1.ShardedResources{APIGroups: []string{name.Group}, Resources: []string{name.Resource}}}
-	e.kind, e.namespaced = p.Catalog[name].Kind, p.Catalog[name].Namespaced
+	e.kind, e.namespaced = p.Resources[name].Kind, p.Resources[name].Namespaced
 	var err error
 	e.writable, err = d.may(ctx, p, name, namespace, "create", "update", "patch", "delete", "update/status", "patch/status")
 	if err == nil {
@@ -143,9 +152,9 @@ func (d *Draft) draftEntry(ctx context.Context, p *previewer.Previewer, name sch
 	case !e.namespaced:
 		e.Read, e.Write = v1alpha1.ReadAll, v1alpha1.WritePrimary
 		e.why = "Cluster-scoped, so objects of any shard may refer to them. Shard 0 writes them."
-	case e.holdsData():
+	case !preview.IsCustom(name.String()):
 		e.SharedNamespaces = []v1alpha1.NamespacePattern{v1alpha1.NamespacePattern(d.Namespace)}
-		e.why = "Every shard sees those in the operator's own namespace, where its settings and credentials are."
+		e.why = "Every shard sees those in the operator's own namespace, where its settings, credentials and helpers are."
 	case e.writable:
 		e.why = "The operator watches and writes them."
 	default:

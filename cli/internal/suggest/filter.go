@@ -46,14 +46,14 @@ func (d *Draft) proposeFilter(ctx context.Context, p *previewer.Previewer, reads
 			{APIGroups: []string{""}, Resources: []string{"secrets"}, FieldSelector: "type!=" + helmRelease},
 		}},
 	}
-	p.Progress("Previewing a CacheFilter for %d of Helm's release Secrets", len(listed))
-	filtered, control := d.Operator, previewer.Control(d.Operator)
+	p.Say("Previewing a CacheFilter for %d of Helm's release Secrets", len(listed))
+	filtered := d.Operator
 	filtered.Filters = trafficspec.FiltersFor([]v1alpha1.CacheFilter{filter}, d.Template.Labels)
-	copies := previewer.Candidates(filtered, nil)
-	if err := p.Run(ctx, append(copies, control)...); err != nil {
+	result, err := p.Rehearse(ctx, &previewer.Change{Operator: filtered})
+	if err != nil {
 		return err
 	}
-	if result := previewer.Compare(control, copies, nil); len(result.Findings) > 0 || result.Incomplete {
+	if len(result.Findings) > 0 || result.Doubt() != nil {
 		d.notes = append(d.notes, "The operator lists Helm's release Secrets, but a preview that hid them was not clean, so there is no CacheFilter.")
 	} else {
 		d.Filter, d.hidden, d.Operator = &filter, len(listed), filtered

@@ -4,34 +4,36 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/cli/internal/previewer"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/preview"
 	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
 )
 
 const (
-	// maxRounds bounds the previews of ever wider drafts.
-	maxRounds = 4
-	// maxShared is how many namespaces may be shared before they look like the rule rather than an exception.
-	maxShared = 3
+	// maxDrafts bounds the previews of ever wider drafts.
+	maxDrafts = 3
+	// maxApart is how many shards a trial spreads the tenants over.
+	maxApart = 3
 )
 
 func unshardable(reason string) error {
 	return errors.New("no config is safe for this operator: " + reason)
 }
 
-// Suggest returns a draft whose preview is clean.
-func Suggest(ctx context.Context, p *previewer.Previewer, request Request) (*Draft, error) {
-	p.Progress("Watching a copy of the operator")
-	control := previewer.Control(request.Operator)
-	if err := p.Run(ctx, control); err != nil {
+// suggest returns a draft whose preview is clean.
+func suggest(ctx context.Context, p *previewer.Previewer, request Request) (*Draft, error) {
+	control, study, err := p.Study(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := study.Doubt(); err != nil {
 		return nil, err
 	}
 	d, err := newDraft(ctx, p, request, control)
@@ -41,82 +43,82 @@ func Suggest(ctx context.Context, p *previewer.Previewer, request Request) (*Dra
 	if err != nil {
 		return nil, err
 	}
-	for round := 1; ; round++ {
-		p.Progress("Previewing draft %d", round)
-		// A control of its own, since the cluster has moved on since the last.
-		layout, control := shardspec.Layout(d.Config(), shardspec.Resolved{Catalog: p.Catalog}, nil), previewer.Control(request.Operator)
-		copies := previewer.Candidates(d.Operator, layout)
-		if err := p.Run(ctx, append(copies, control)...); err != nil {
-			return nil, err
-		}
-		result := previewer.Compare(control, copies, layout)
-		p.AddHidden(ctx, layout, result)
+	for draft := 1; ; draft++ {
+		p.Say("Previewing draft %d", draft)
+		result, err := p.Rehearse(ctx, &previewer.Change{Operator: d.Operator, Layout: d.trialLayout(p, control)})
 		switch {
-		case len(result.Findings) == 0 && result.Incomplete:
-			return nil, fmt.Errorf("the preview of the draft did not see everything: %s", strings.Join(result.Notes, " "))
+		case err != nil:
+			return nil, err
+		case len(result.Findings) == 0 && result.Doubt() != nil:
+			return nil, fmt.Errorf("%w. %s", result.Doubt(), strings.Join(result.Notes, " "))
 		case len(result.Findings) == 0:
-			d.notes = append(d.notes, result.Notes...)
+			d.addEvidence(result)
 			return d, nil
-		case round == maxRounds || !d.widen(result.Findings) || !d.splitsAnything():
-			return nil, unshardable("its work on some objects depends on others, which their shard would not have. With the last draft:\n\n" +
-				strings.TrimSpace(strings.Join(result.Lines(p.Catalog), "\n")))
+		case draft == maxDrafts || !d.widen(result.Findings) || !d.splitsAnything():
+			return nil, unshardable("its work crosses from what one shard would have to what another would. " +
+				"Sharing today's namespaces would break tomorrow's. With the last draft:\n\n" + strings.TrimSpace(strings.Join(result.Lines(p.Resources), "\n")))
 		}
 	}
 }
 
-// widen lets the shards see or write more, where the findings point to it. It reports whether it changed anything.
+// trialLayout is the draft's, but keeps the tenants that the operator has worked for apart from each other, from all other
+// namespaces and from shard 0. By their hashes, two that depend on each other could share a shard today.
+func (d *Draft) trialLayout(p *previewer.Previewer, control *previewer.Copy) *ownership.Layout {
+	config, tenants := d.Config(), sets.Set[string]{}
+	for _, f := range control.Findings {
+		if f.Namespace != "" && f.Namespace != d.Namespace {
+			tenants.Insert(f.Namespace)
+		}
+	}
+	if len(tenants) > 0 && !d.SplitNamespaces {
+		config.Spec.Root.Shards, config.Spec.Limits = 1, make([]v1alpha1.DedicatedShard, min(maxApart, len(tenants)))
+		for i, tenant := range sets.List(tenants) {
+			shard := &config.Spec.Limits[i%maxApart]
+			shard.Name, shard.Namespaces = fmt.Sprint("trial-", i%maxApart), append(shard.Namespaces, v1alpha1.NamespacePattern(tenant))
+		}
+		config.Spec.Limits = append(config.Spec.Limits, v1alpha1.DedicatedShard{Name: "trial-rest", Namespaces: []v1alpha1.NamespacePattern{"*"}})
+	}
+	return shardspec.Layout(config, shardspec.Resolved{Catalog: p.Resources}, nil)
+}
+
+func (d *Draft) addEvidence(result *previewer.Result) {
+	var seen, unseen []string
+	for _, e := range result.Evidence {
+		if e.Exercised > 0 {
+			seen = append(seen, fmt.Sprintf("%d of %d %s", e.Exercised, e.Objects, e.Resource))
+		} else if d.entry(e.Resource) != nil {
+			unseen = append(unseen, e.Resource)
+		}
+	}
+	d.notes = slices.Concat([]string{"It was seen to work on " + strings.Join(seen, ", ") + "."}, d.notes, result.Notes)
+	if len(unseen) > 0 {
+		d.notes = append(d.notes, "It wrote no "+strings.Join(unseen, ", ")+". If it works on those, give samples with -f.")
+	}
+}
+
+// widen lets the shards see or write more, where the findings point to it and that holds for any tenant to come. It reports
+// whether it changed anything.
 func (d *Draft) widen(findings []previewer.Finding) (changed bool) {
-	refusedIn, suspects := map[string]map[string]bool{}, map[string]bool{}
 	for _, f := range findings {
-		switch f.Action {
-		case preview.Refuse:
-			if refusedIn[f.Resource] == nil {
-				refusedIn[f.Resource] = map[string]bool{}
-			}
-			refusedIn[f.Resource][f.Namespace] = true
-		case previewer.Hide:
-			changed = d.readAll(f.Target, "Objects of other shards refer to them.") || changed
-		case previewer.Contend:
-			changed = d.writePrimary(f.Resource) || changed
-		default:
-			suspects[f.Resource] = true
+		switch e := d.entry(f.Resource); {
+		case f.Action == previewer.Hide && f.Target.Namespace == d.Namespace && !d.SplitNamespaces:
+			changed = d.shareOwnNamespace(d.entry(f.Target.Resource)) || changed
+		case f.Action == previewer.Hide && d.entry(f.Target.Resource).Read != v1alpha1.ReadAll:
+			target := d.entry(f.Target.Resource)
+			target.Read, target.why, changed = v1alpha1.ReadAll, "Objects of other shards refer to them.", true
+		case f.Action != preview.Refuse || e == nil:
+		case f.Namespace == d.Namespace && (!d.SplitNamespaces || f.Name == "*"):
+			changed = d.shareOwnNamespace(e) || changed
+		case e.Write == v1alpha1.WritePrimary && !e.namespaced && f.Resource != "namespaces": // To make namespaces is to make tenants.
+			e.Write, e.why, changed = v1alpha1.WriteAny, "Cluster-scoped, and each shard writes some for its own namespaces.", true
 		}
-	}
-	for resource, namespaces := range refusedIn {
-		if e := d.entry(resource); e != nil && len(e.SharedNamespaces)+len(namespaces) <= maxShared+1 && !namespaces[""] {
-			for _, namespace := range slices.Sorted(maps.Keys(namespaces)) {
-				e.SharedNamespaces = append(e.SharedNamespaces, v1alpha1.NamespacePattern(namespace))
-			}
-			e.why, changed = "Every shard writes them in these namespaces.", true
-		}
-	}
-	if changed {
-		return true
-	}
-	// An operator that deletes or makes again what is there has lost sight of something, most likely of the same kind.
-	for resource := range suspects {
-		changed = d.readAll(resource, "With only its own in sight, a shard would have changed, made or deleted some.") || changed
 	}
 	return changed
 }
 
-func (d *Draft) readAll(resource, why string) bool {
-	e := d.entry(resource)
-	if e == nil || e.Read == v1alpha1.ReadAll {
-		return false
+func (d *Draft) shareOwnNamespace(e *entry) (changed bool) {
+	if changed = len(e.SharedNamespaces) == 0; changed {
+		e.SharedNamespaces, e.why = []v1alpha1.NamespacePattern{v1alpha1.NamespacePattern(d.Namespace)}, "Every shard needs those in the operator's own namespace."
 	}
-	e.Read, e.why = v1alpha1.ReadAll, why
-	return true
-}
-
-// writePrimary lists a resource that the operator writes without watching it.
-func (d *Draft) writePrimary(resource string) bool {
-	if d.entry(resource) != nil {
-		return false
-	}
-	name := schema.ParseGroupResource(resource)
-	d.entries = append(d.entries, &entry{name: name, why: "Every shard would write the same ones, so only shard 0 may.", ShardedResources: v1alpha1.ShardedResources{
-		APIGroups: []string{name.Group}, Resources: []string{name.Resource}, Read: v1alpha1.ReadAll, Write: v1alpha1.WritePrimary,
-	}})
-	return true
+	return changed
 }

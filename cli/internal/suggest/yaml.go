@@ -42,17 +42,12 @@ func (d *Draft) Breaker() *v1alpha1.CircuitBreaker {
 	return breaker
 }
 
-// Notes say what could not be seen.
-func (d *Draft) Notes() []string {
-	return append([]string{"A preview shows the operator's first step only, and nothing of what it does outside the cluster."}, d.notes...)
-}
-
 // Lines returns the config and the breaker as YAML, with the reasons as comments.
 func (d *Draft) Lines() ([]string, error) {
 	config := d.Config()
 	out := &document{}
 	out.add("# A preview of this config found nothing that the operator would do differently.")
-	for _, note := range d.Notes() {
+	for _, note := range d.notes {
 		out.add("# " + note)
 	}
 	d.addSteps(out)

@@ -104,7 +104,7 @@ func (o *Operator) Churn(interval time.Duration) (stop func()) {
 // WidgetWrites returns the operator's writes to Widgets and their Deployments, from the audit log.
 func (o *Operator) WidgetWrites() []audit.Request {
 	o.t.Helper()
-	return o.Writes(o.Namespace, "widgets", "deployments")
+	return slices.DeleteFunc(o.Writes(o.Namespace, "widgets", "deployments"), func(write audit.Request) bool { return !write.MayStore() })
 }
 
 // RequireOneWriter fails the test if audit.Judge finds a breach, or if it had nothing to judge.

@@ -3,38 +3,46 @@
 package dryrun
 
 import (
-	"maps"
+	"cmp"
+	"fmt"
 	"net/http"
-	"net/url"
+	"path"
 	"slices"
+	"sync"
 
 	"golang.org/x/time/rate"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"ctrlmesh.dev/ctrlmesh/internal/preview"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/findings"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/overlay"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/wire"
 )
 
-// requestsPerSecond bounds a copy that loops, as one does whose writes never take effect.
+// requestsPerSecond bounds a copy that loops.
 const requestsPerSecond = 200
 
-// dryRunSubresources are known to honour a dry run. Eviction is not among them: like a delete, it may take its options
-// from its body and ignore those in the URL.
-var dryRunSubresources = []string{"", "status", "scale", "finalize", "approval", "ephemeralcontainers", "resize"}
+const jsonType = "application/json"
 
 // Copy is the state of one preview copy.
 type Copy struct {
+	// Overlay has its writes. Ready is closed once the command has prepared that.
+	Overlay *overlay.Overlay
+	Ready   chan struct{}
+
+	start   sync.Once
 	spec    *preview.Spec
-	pod     string
 	limiter *rate.Limiter
 	journal *journal
 	locks   locks
 }
 
 // New returns the state of a copy that has done nothing yet.
-func New(spec *preview.Spec, pod string) *Copy {
-	return &Copy{spec: spec, pod: pod, limiter: rate.NewLimiter(requestsPerSecond, requestsPerSecond), journal: newJournal()}
+func New(spec *preview.Spec, namespace, pod string) *Copy {
+	c := &Copy{Ready: make(chan struct{}), spec: spec, limiter: rate.NewLimiter(requestsPerSecond, requestsPerSecond), journal: newJournal()}
+	c.Overlay = overlay.New(spec, namespace, pod, c.journal.noteActivity)
+	return c
 }
 
 // Pace is the stage that bounds the rate of requests, notices new ones, and drops Events.
@@ -44,9 +52,10 @@ func (c *Copy) Pace(r *http.Request, next http.RoundTripper) (*http.Response, er
 	}
 	info := request.From(r.Context())
 	if info.IsWrite() && info.IsEvent() {
-		return dropEvent(info), nil
+		return request.Respond(http.StatusOK, jsonType, fmt.Appendf(nil, `{"kind":"Event","apiVersion":%q}`, path.Join(info.APIGroup, info.APIVersion))), nil
 	}
-	first := c.journal.noteRequest(info)
+	_, held := c.locks.names()
+	first := c.journal.noteRequest(info, len(held) > 0)
 	resp, err := next.RoundTrip(r)
 	if err == nil && (info.IsList() || info.IsWatch()) {
 		c.journal.noteRead(info, resp)
@@ -66,37 +75,25 @@ func (c *Copy) Guard(r *http.Request, next http.RoundTripper) (*http.Response, e
 	switch {
 	case info.IsConnect() || info.Verb == "proxy" || r.Header.Get("Upgrade") != "" && !info.IsWatch():
 		return c.untried(info, "a preview opens no connection to a pod, node or Service"), nil
-	case r.Method == http.MethodGet || r.Method == http.MethodHead || asksOnly(info):
+	case r.Method == http.MethodGet || r.Method == http.MethodHead || info.IsQuestion():
 		return next.RoundTrip(r)
 	case !info.IsWrite():
 		return c.untried(info, "a preview sends no "+r.Method+" to "+info.Path), nil
-	case info.Verb == request.Delete || info.Verb == request.DeleteCollection || info.IsEviction():
-		return c.pretendDelete(r, next)
 	case !slices.Contains(c.spec.DryRunGroups, info.APIGroup):
 		return c.untried(info, "an aggregated API may ignore a dry run, so the "+info.Verb+" was not sent"), nil
-	case !slices.Contains(dryRunSubresources, info.Subresource) || info.APIGroup == "" && info.Resource == "bindings":
+	case !info.HonoursDryRun(c.spec.DryRunGroups):
 		return c.untried(info, "a "+info.Verb+" of this kind may ignore a dry run, so it was not sent"), nil
 	}
-	return c.tryWrite(asDryRun(r), next)
+	return next.RoundTrip(request.AsDryRun(r))
 }
 
-// asksOnly is true of reviews and token requests, which are creates that store nothing.
-func asksOnly(info *request.Info) bool {
-	review := info.APIGroup == "authentication.k8s.io" || info.APIGroup == "authorization.k8s.io"
-	token := info.APIGroup == "" && info.Resource == "serviceaccounts" && info.Subresource == "token"
-	return info.IsResourceRequest && info.Verb == request.Create && (review || token)
-}
-
-// asDryRun also asks for the answer in JSON, which the proxy can compare and every client can read.
-func asDryRun(r *http.Request) *http.Request {
-	query := url.Values{}
-	maps.Copy(query, request.From(r.Context()).Query)
-	query.Set("dryRun", metav1.DryRunAll)
-	r = r.Clone(r.Context())
-	r.URL.RawQuery = query.Encode()
-	r.Header.Set("Accept", jsonType)
-	r.Header.Del("Accept-Encoding")
-	return r
+func objectOf(info *request.Info) preview.Object {
+	object := preview.Object{Resource: info.GroupResource().String(), Namespace: info.ObjectNamespace(), Name: info.Name}
+	if info.Verb == request.Create && info.Name == "" {
+		meta, _ := wire.ObjectMeta(info.ContentType, info.Body) // The apiserver will say what is wrong with it.
+		object.Name = cmp.Or(meta.Name, meta.GenerateName+"*")
+	}
+	return object
 }
 
 func (c *Copy) untried(info *request.Info, why string) *http.Response {

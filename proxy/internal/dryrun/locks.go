@@ -1,7 +1,6 @@
 package dryrun
 
 import (
-	"fmt"
 	"net/http"
 	"slices"
 	"strconv"
@@ -60,8 +59,11 @@ func (c *Copy) Locks(r *http.Request, next http.RoundTripper) (*http.Response, e
 		return c.locks.serve(named, info), nil
 	}
 	if info.Verb == request.Get {
-		stored, err := send(request.NewLookup(r, info.Name, nil, jsonType), next)
-		if err == nil && lock.IsElection(kind, jsonType, stored.body) {
+		resp, err := next.RoundTrip(request.NewLookup(r, info.Name, nil, jsonType))
+		if err != nil {
+			return nil, err
+		}
+		if stored, _ := request.ReadAll(resp); lock.IsElection(kind, jsonType, stored) {
 			return c.locks.serve(named, info), nil
 		}
 	}
@@ -77,15 +79,14 @@ func (l *locks) serve(lock election.Lock, info *request.Info) *http.Response {
 	defer l.mu.Unlock()
 	l.wanted = appendNew(l.wanted, lock, maxLocks)
 	stored, exists := l.stored[lock]
-	applies := strings.HasPrefix(info.ContentType, "application/apply-patch")
 	switch {
-	case !exists && info.Verb != request.Create && info.Verb != request.Update && !applies:
-		return request.Refuse(http.StatusNotFound, metav1.StatusReasonNotFound, fmt.Sprintf("%s %q not found", info.GroupResource(), lock.Name))
+	case !exists && info.Verb != request.Create && !info.MayCreate():
+		return request.NotFound(info.GroupResource(), lock.Name)
 	case info.Verb == request.Get:
 		return request.Respond(http.StatusOK, stored.contentType, stored.body)
 	case info.Verb == request.Delete:
 		delete(l.stored, lock)
-		return success()
+		return request.Success()
 	}
 	stored, err := stored.after(info)
 	if err == nil {

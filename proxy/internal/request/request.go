@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -19,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/utils/ptr"
 
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/wire"
 )
@@ -124,7 +126,32 @@ func (i *Info) IsWrite() bool {
 
 // MayCreate reports whether a write that names its object would create it, if it did not exist.
 func (i *Info) MayCreate() bool {
-	return i.Subresource == "" && (i.Verb == Update || strings.HasPrefix(i.ContentType, "application/apply-patch"))
+	return i.Subresource == "" && (i.Verb == Update || i.IsApply())
+}
+
+// IsApply reports whether the request is a server-side apply.
+func (i *Info) IsApply() bool { return strings.HasPrefix(i.ContentType, "application/apply-patch") }
+
+// IsQuestion is true of reviews and token requests, which are creates that store nothing.
+func (i *Info) IsQuestion() bool {
+	review := i.APIGroup == "authentication.k8s.io" || i.APIGroup == "authorization.k8s.io"
+	return i.IsResourceRequest && i.Verb == Create && (review || i.APIGroup == "" && i.Resource == "serviceaccounts" && i.Subresource == "token")
+}
+
+// HonoursDryRun reports whether a write is known to store nothing with dryRun in its URL, given the groups that the apiserver
+// itself serves. A delete or an eviction may take its options from its body instead.
+func (i *Info) HonoursDryRun(ownGroups []string) bool {
+	return slices.Contains(ownGroups, i.APIGroup) && !i.IsDelete() && (i.APIGroup != "" || i.Resource != "bindings") &&
+		slices.Contains([]string{"", "status", "scale", "finalize", "approval", "ephemeralcontainers", "resize"}, i.Subresource)
+}
+
+// Orphans reports whether a delete leaves its object's dependents.
+func (i *Info) Orphans() bool {
+	var options metav1.DeleteOptions
+	if len(i.Body) == 0 || wire.Decode(i.ContentType, i.Body, &options, options.Unmarshal) != nil {
+		return i.Query.Get("propagationPolicy") == string(metav1.DeletePropagationOrphan)
+	}
+	return ptr.Deref(options.PropagationPolicy, "") == metav1.DeletePropagationOrphan
 }
 
 // IsWatch reports whether the response is a stream of events.

@@ -63,6 +63,11 @@ func NotFound(resource schema.GroupResource, name string) *http.Response {
 	return respondWith(status)
 }
 
+// Success answers a delete.
+func Success() *http.Response {
+	return Respond(http.StatusOK, "application/json", []byte(`{"kind":"Status","apiVersion":"v1","status":"Success"}`+"\n"))
+}
+
 // BadRequest refuses a request that the proxy cannot read.
 func BadRequest(what string, cause error) *http.Response {
 	return Refuse(http.StatusBadRequest, metav1.StatusReasonBadRequest, fmt.Sprintf("ctrlmesh: %s: %v", what, cause))

@@ -1,9 +1,8 @@
-package dryrun
+// Package diff finds the fields in which two versions of an object differ.
+package diff
 
 import (
 	"bytes"
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -17,39 +16,43 @@ import (
 const maxValue = 200
 
 // bookkeeping differs without meaning anything. The items of a list lack kind and apiVersion.
-var bookkeeping = []string{"kind", "apiVersion", "metadata.managedFields", "metadata.resourceVersion", "metadata.generation"}
+var bookkeeping = []string{
+	"kind", "apiVersion", "metadata.managedFields", "metadata.resourceVersion", "metadata.generation", "metadata.uid", "metadata.creationTimestamp",
+}
+
+// Field is one difference.
+type Field struct {
+	// Path is as in "spec.containers[name=app].image".
+	Path string
+	// Old and New are JSON, or "" where the field is absent.
+	Old, New string
+}
 
 type members = map[string]json.RawMessage
 
-// diff lists the fields in which two objects differ. Of a Secret it shows only labels, since annotations often repeat the data.
-func (c *Copy) diff(old, updated []byte, secret bool) ([]preview.Field, error) {
-	if !json.Valid(old) || !json.Valid(updated) {
-		return nil, fmt.Errorf("the apiserver's answer is not JSON")
-	}
-	var fields []preview.Field
+// Fields compares two objects in JSON, either of which may be nil.
+func Fields(old, updated []byte) (fields []Field) {
 	var walk func(path string, old, updated json.RawMessage)
 	walk = func(path string, old, updated json.RawMessage) {
 		if bytes.Equal(old, updated) || slices.Contains(bookkeeping, path) {
 			return
 		}
 		before, after, ok := children(old, updated)
-		if !ok {
-			hide := secret && !strings.HasPrefix(path, "metadata.labels")
-			if was, is := compact(old), compact(updated); was != is {
-				digest := sha256.Sum256([]byte(c.spec.Key + preview.Mask(is, c.pod)))
-				was, is = show(was, is, hide), show(is, was, hide)
-				fields = append(fields, preview.Field{Path: path, Old: was, New: is, Digest: hex.EncodeToString(digest[:8])})
-			}
-			return
-		}
+		found := len(fields)
 		keys := slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(after))
 		slices.Sort(keys)
 		for _, key := range slices.Compact(keys) {
 			walk(strings.TrimPrefix(path+key, "."), before[key], after[key])
 		}
+		// What has the same parts, and is a list, differs in their order.
+		if reordered := ok && len(fields) == found && bytes.HasPrefix(old, []byte("[")); !ok || reordered {
+			if was, is := compact(old), compact(updated); was != is {
+				fields = append(fields, Field{path, was, is})
+			}
+		}
 	}
 	walk("", old, updated)
-	return fields, nil
+	return fields
 }
 
 // children splits two values into parts that can be compared one by one, each under the end of its path. An absent value
@@ -57,8 +60,10 @@ func (c *Copy) diff(old, updated []byte, secret bool) ([]preview.Field, error) {
 func children(old, updated json.RawMessage) (before, after members, ok bool) {
 	before, okBefore := parts(old)
 	after, okAfter := parts(updated)
-	sameKind := old == nil || updated == nil || old[0] == updated[0]
-	return before, after, okBefore && okAfter && sameKind && len(before)+len(after) > 0
+	if sameKind := len(old) == 0 || len(updated) == 0 || old[0] == updated[0]; !okBefore || !okAfter || !sameKind || len(before)+len(after) == 0 {
+		return nil, nil, false
+	}
+	return before, after, true
 }
 
 // parts returns an object's members, or the elements of a list that each have a name or a type of their own.
@@ -95,7 +100,13 @@ func compact(value json.RawMessage) string {
 	return text.String()
 }
 
-// show cuts a value short around the first place in which it differs from the other.
+// Shown returns a field's values as a person may see them: cut short around their first difference. Of a Secret only
+// the labels are shown, since annotations often repeat the data.
+func (f Field) Shown(secret bool) (old, updated string) {
+	hide := secret && !strings.HasPrefix(f.Path, "metadata.labels")
+	return show(f.Old, f.New, hide), show(f.New, f.Old, hide)
+}
+
 func show(value, other string, hide bool) string {
 	if hide && value != "" {
 		return preview.Hidden
@@ -107,12 +118,8 @@ func show(value, other string, hide bool) string {
 	if same > maxValue/2 && max(len(value), len(other)) > maxValue {
 		value = "…" + strings.ToValidUTF8(value[same-maxValue/4:], "")
 	}
-	return shorten(value)
-}
-
-func shorten(text string) string {
-	if short := fmt.Sprintf("%.*s", maxValue, text); short != text {
+	if short := fmt.Sprintf("%.*s", maxValue, value); short != value {
 		return short + "…"
 	}
-	return text
+	return value
 }

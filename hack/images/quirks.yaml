@@ -1,0 +1,2 @@
+go: {/quirks: e2e/quirks}
+entrypoint: [/quirks]

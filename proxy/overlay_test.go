@@ -1,0 +1,152 @@
+package proxy_test
+
+import (
+	"encoding/json"
+	"fmt"
+	applymetav1 "k8s.io/client-go/applyconfigurations/meta/v1"
+	"k8s.io/client-go/informers"
+	"maps"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	applyv1 "k8s.io/client-go/applyconfigurations/core/v1"
+
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/preview"
+)
+
+// step is a request, with a path below the namespace.
+type step struct{ method, path, contentType, body string }
+
+func overlaySteps() []step {
+	const set, merge, strategic, apply = "/statefulsets/", "application/merge-patch+json", "application/strategic-merge-patch+json", "application/apply-patch+yaml"
+	whole := func(name, image string) string {
+		return fmt.Sprintf(`{"apiVersion":"apps/v1","kind":"StatefulSet","metadata":{"name":%q},"spec":{"selector":{"matchLabels":{"a":"b"}},
+			"template":{"metadata":{"labels":{"a":"b"}},"spec":{"containers":[{"name":"c","image":%q}]}}}}`, name, image)
+	}
+	containers := func(text string) string { return `{"spec":{"template":{"spec":{"containers":[` + text + `]}}}}` }
+	var steps []step
+	for _, name := range []string{"stored", "new"} {
+		steps = append(steps,
+			step{"POST", "/statefulsets", "application/json", whole(name, "one")},
+			step{"PUT", set + name, "application/json", whole(name, "two")},
+			step{"PATCH", set + name, merge, `{"metadata":{"labels":{"tier":"gold"}}}`},
+			step{"PATCH", set + name, merge, `{"metadata":{"labels":{"tier":null}},"spec":{"replicas":3}}`},
+			step{"PATCH", set + name, merge, `{"metadata":{"finalizers":["example.com/a"]}}`},
+			step{"PATCH", set + name, merge, `{"metadata":{"finalizers":null}}`},
+			step{"PATCH", set + name + "/status", merge, `{"status":{"replicas":2}}`},
+			step{"PATCH", set + name, "application/json-patch+json", `[{"op":"add","path":"/spec/minReadySeconds","value":5}]`},
+			step{"PATCH", set + name, strategic, containers(`{"name":"c","env":[{"name":"A","value":"1"}]}`)},
+			step{"PATCH", set + name, strategic, containers(`{"name":"c","resources":{"limits":{"cpu":"1000m"}}}`)},
+			step{"PATCH", set + name, strategic, containers(`{"name":"c","env":[{"name":"A","$patch":"delete"}]}`)},
+			step{"PATCH", set + name + "?fieldManager=m&force=true", apply, `{"apiVersion":"apps/v1","kind":"StatefulSet","metadata":{"name":"` + name + `","annotations":{"by":"m"}}}`},
+			step{"DELETE", set + name, "application/json", ""},
+		)
+	}
+	return append(steps, step{"POST", "/statefulsets", "application/json", whole("stored", "first")})
+}
+
+// The same requests go to a copy in one namespace and to the apiserver in another. An informer behind the copy must end up
+// with what the apiserver has, and each request must get the same status.
+func TestACopySeesWhatItsWritesWouldHaveMade(t *testing.T) {
+	t.Parallel()
+	steps := overlaySteps()
+	comparable := func(sets []appsv1.StatefulSet) (all []string) {
+		for _, set := range sets {
+			meta := set.ObjectMeta
+			set.TypeMeta, set.ObjectMeta = metav1.TypeMeta{}, metav1.ObjectMeta{Name: meta.Name, Labels: meta.Labels, Annotations: meta.Annotations, Finalizers: meta.Finalizers}
+			text, err := json.Marshal(set)
+			require.NoError(t, err)
+			all = append(all, fmt.Sprint(meta.DeletionTimestamp != nil, meta.Generation, string(text)))
+		}
+		slices.Sort(all)
+		return all
+	}
+	for seed := range uint64(12) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		copied, real := newMesh(t), newMesh(t)
+		send := func(m *mesh, p *pod, s step) (int, string) {
+			return p.do(s.method, "/apis/apps/v1/namespaces/"+m.ns+s.path, s.body, "Content-Type", s.contentType)
+		}
+		live, inCopy := real.startPod(ledger.Pod{}), copied.startCopy(preview.Spec{})
+		send(real, live, steps[len(steps)-1])
+		send(copied, copied.startPod(ledger.Pod{}), steps[len(steps)-1])
+		factory := informers.NewSharedInformerFactoryWithOptions(inCopy.client, 0, informers.WithNamespace(copied.ns))
+		lister := factory.Apps().V1().StatefulSets().Lister()
+		factory.Start(t.Context().Done())
+		var story string
+		for range 25 {
+			s := steps[random.IntN(len(steps))]
+			want, _ := send(real, live, s)
+			got, text := send(copied, inCopy, s)
+			story += fmt.Sprintln(s.method, s.path, s.body, want)
+			require.Equal(t, want, got, "seed %d: %s\n%s", seed, text, story)
+			stored, err := real.admin.AppsV1().StatefulSets(real.ns).List(t.Context(), metav1.ListOptions{})
+			require.NoError(t, err)
+			require.EventuallyWithT(t, func(t *assert.CollectT) {
+				cached, _ := lister.List(labels.Everything())
+				var seen []appsv1.StatefulSet
+				for _, set := range cached {
+					seen = append(seen, *set)
+				}
+				assert.Equal(t, comparable(stored.Items), comparable(seen))
+			}, 10*time.Second, time.Millisecond, "seed %d:\n%s", seed, story)
+		}
+	}
+}
+
+func TestARebuildHidesOnlyTheOperatorsOwnWork(t *testing.T) {
+	t.Parallel()
+	m, ctx := newMesh(t), t.Context()
+	secrets := m.admin.CoreV1().Secrets(m.ns)
+	apply := func(manager string, secret *applyv1.SecretApplyConfiguration) {
+		_, err := secrets.Apply(ctx, secret, metav1.ApplyOptions{FieldManager: manager})
+		require.NoError(t, err)
+	}
+	data := func(name, key string) *applyv1.SecretApplyConfiguration {
+		return applyv1.Secret(name, m.ns).WithData(map[string][]byte{key: []byte("value")})
+	}
+	apply("op", data("made", "a"))
+	apply("person", data("users", "a"))
+	apply("person", data("filled", "a").WithFinalizers("example.com/person"))
+	apply("op-filler", data("filled", "b").WithFinalizers("example.com/op"))
+	apply("other", data("child", "a").WithOwnerReferences(applymetav1.OwnerReference().WithAPIVersion("example.com/v1").WithKind("Thing").WithName("t").WithUID("1")))
+	p := m.startCopy(preview.Spec{}, preview.Setup{Rebuild: &preview.Rebuild{Managers: []string{"op"}, OwnerKinds: []string{"Thing.example.com"}}})
+
+	list, err := p.client.CoreV1().Secrets(m.ns).List(ctx, metav1.ListOptions{})
+	require.NoError(t, err)
+	var seen []string
+	for _, secret := range list.Items {
+		seen = append(seen, fmt.Sprint(secret.Name, slices.Collect(maps.Keys(secret.Data)), secret.Finalizers))
+	}
+	require.Equal(t, []string{"filled[a] [example.com/person]", "users[a] []"}, seen)
+
+	made, err := p.clientFor(runtime.ContentTypeProtobuf).CoreV1().Secrets(m.ns).Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "made"}}, metav1.CreateOptions{})
+	require.NoError(t, err)
+	require.Equal(t, []string{"made", "Opaque"}, []string{made.Name, string(made.Type)})
+	require.Equal(t, preview.Create, p.report().Findings[0].Action)
+}
+
+func TestTheOverlayIsBounded(t *testing.T) {
+	t.Parallel()
+	m := newMesh(t)
+	p := m.startCopy(preview.Spec{})
+	for i := range 52 {
+		if i == 45 || i == 51 {
+			require.Equal(t, i == 51, p.report().Overflow, "after %d MiB", i)
+		}
+		code, text := p.do("POST", "/api/v1/namespaces/"+m.ns+"/configmaps", fmt.Sprintf(`{"metadata":{"name":"c%d"},"data":{"a":"%s"}}`, i, strings.Repeat("x", 1<<20-1000)))
+		require.Equal(t, http.StatusCreated, code, "%.200s", text)
+	}
+}
