@@ -18,8 +18,10 @@ import (
 	"ctrlmesh.dev/ctrlmesh/cli/internal/breaker"
 	"ctrlmesh.dev/ctrlmesh/cli/internal/certs"
 	"ctrlmesh.dev/ctrlmesh/cli/internal/check"
+	"ctrlmesh.dev/ctrlmesh/cli/internal/hold"
 	"ctrlmesh.dev/ctrlmesh/cli/internal/install"
 	"ctrlmesh.dev/ctrlmesh/cli/internal/owner"
+	"ctrlmesh.dev/ctrlmesh/cli/internal/pause"
 	"ctrlmesh.dev/ctrlmesh/cli/internal/previewer"
 	"ctrlmesh.dev/ctrlmesh/cli/internal/report"
 	"ctrlmesh.dev/ctrlmesh/cli/internal/rollout"
@@ -85,7 +87,8 @@ func Command(streams genericiooptions.IOStreams) *cobra.Command {
 	_ = root.RegisterFlagCompletionFunc("namespace", s.Complete(session.NamespaceKind))
 	root.AddCommand(
 		install.Command(s), uninstall.Command(s), check.Command(s), suggest.Command(s), previewer.Command(s), status.Command(s), owner.Command(s),
-		top.Command(s), version.Command(s), rollout.Command(s), breaker.Command(s), certs.Command(s), report.Command(s),
+		top.Command(s), version.Command(s), rollout.Command(s), breaker.Command(s), certs.Command(s), report.Command(s), hold.Command(s),
 	)
+	root.AddCommand(pause.Commands(s)...)
 	return root
 }

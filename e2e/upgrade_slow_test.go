@@ -178,6 +178,8 @@ func testUpgrade(t *testing.T, op *harness.Operator, upgrade func()) {
 	t.Log("old and new sidecars share the config")
 	op.DeletePod(op.Namespace, before["tenant-3"])
 	require.NotEqual(t, before["tenant-3"], op.Owners()["tenant-3"])
+	op.Apply(op.Namespace, strings.Replace(fmt.Sprintf(upgradeBreaker, ""), "match: {", "match: {effects: [ScaleDown], ", 1))
+	awaitBreaker(v1alpha1.StateOpen, "SidecarTooOld")
 	op.Apply(op.Namespace, fmt.Sprintf(upgradeBreaker, ", objectSelector: {matchLabels: {a: b}}"))
 	if fromBeforeKeys {
 		awaitBreaker(v1alpha1.StateOpen, "SidecarTooOld")

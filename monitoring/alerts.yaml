@@ -56,6 +56,12 @@ groups:
     annotations:
       summary: Rule {{ $labels.rule }} of CircuitBreaker {{ $labels.namespace }}/{{ $labels.breaker }} is open and refuses requests.
       description: Find out why the operator spent its budget, then run `ctrlmesh breaker reset {{ $labels.breaker }} -n {{ $labels.namespace }}`.
+  - alert: CtrlMeshReleaseStuck
+    expr: max by (config_namespace, breaker, rule) (ctrlmesh_manager_released_owners{state="Stuck"}) > 0
+    labels: {severity: critical}
+    annotations:
+      summary: Rule {{ $labels.rule }} of CircuitBreaker {{ $labels.config_namespace }}/{{ $labels.breaker }} has released an owner that is not ready in time.
+      description: Run `ctrlmesh hold list -n {{ $labels.config_namespace }}`. If the operator's new version is at fault, roll it back.
   - alert: CtrlMeshWritesFenced
     expr: sum by (namespace, group, resource) (rate(ctrlmesh_proxy_fenced_requests_total[5m])) > 0
     for: 15m

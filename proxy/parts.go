@@ -8,8 +8,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"golang.org/x/net/http/httpproxy"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/holds"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/internal/state"
@@ -21,10 +24,12 @@ import (
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/findings"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/front"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/health"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/hold"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/limit"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/load"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/lock"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/metrics"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/observe"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/server"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/traffic"
@@ -42,13 +47,15 @@ func Listen(opts Options) (p *Proxy, err error) {
 	}
 	p.metrics = metrics.New(p.registry, metrics.Source{Shard: p.state.Shard, Leading: p.state.Leading})
 	p.findings = findings.Findings{State: p.state, Log: opts.Log}
-	p.health = health.Monitor{State: p.state, Answered: p.metrics.Lag}
+	p.health = health.Monitor{State: p.state, Answered: p.metrics.Lag, Changed: p.changed}
 	p.load = load.Meter{State: p.state}
 	p.fence = fence.Fence{State: p.state, Refused: p.findings.NoteRefusal}
 	p.lock = lock.Mapper{State: p.state, Namespace: pod.PodNamespace, Unlisted: p.findings.NoteUnlistedLock}
-	p.traffic = traffic.Traffic{PodUID: pod.PodUID, Faults: fault.New(pod.PodNamespace), Limits: limit.New(limit.Options{
+	leases := p.client.Resource(election.Lease.Resource()).Namespace(pod.PodNamespace)
+	keeper := &hold.Keeper{Namespace: pod.PodNamespace, Leases: leases, Wake: p.watches.Wake, Changed: p.state.Notify}
+	p.traffic = traffic.Traffic{PodUID: pod.PodUID, Faults: fault.New(pod.PodNamespace), Holds: keeper, Prompts: &p.objects.Prompts, Limits: limit.New(limit.Options{
 		Namespace: pod.PodNamespace, Pod: rules.PodID{Name: pod.PodName, UID: pod.PodUID}, Changed: p.state.Notify, Screen: p.fence.Screen,
-		Leases: p.client.Resource(election.Lease.Resource()).Namespace(pod.PodNamespace),
+		Leases: leases, Holds: keeper, Wake: p.watches.Wake,
 	})}
 	if opts.EgressAddr != "" {
 		p.traffic.Egress = egress.New(egress.Options{
@@ -59,6 +66,20 @@ func Listen(opts Options) (p *Proxy, err error) {
 	p.registry.MustRegister(&p.traffic, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	p.Server, err = server.Listen(pod, opts.Addresses, opts.Trust, opts.Log)
 	return p, err
+}
+
+// changed takes an edit or a deletion that is delivered to the operator.
+func (p *Proxy) changed(resource schema.GroupResource, object *observe.Object) {
+	if p.objects.Prompts.Changed(resource, object); object.Event == watch.Deleted {
+		p.traffic.Holds.Deleted(resource, object.Namespace, object.Name)
+	}
+}
+
+// local is what commands read through pods/portforward.
+func (p *Proxy) local() http.Handler {
+	paths := http.NewServeMux()
+	paths.Handle("GET "+holds.Path, &p.traffic)
+	return paths
 }
 
 func (p *Proxy) view(namespaces func(context.Context) *ledger.Namespaces) request.Stage {

@@ -27,6 +27,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/server"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/traffic"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/upstream"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/wake"
 )
 
 // Proxy is one pod's sidecar.
@@ -48,12 +49,15 @@ type Proxy struct {
 	findings findings.Findings
 	health   health.Monitor
 	load     load.Meter
+	watches  wake.Watches
 }
 
 // chain is the way of every request. docs/architecture.md gives the reasons for the order.
 func (p *Proxy) chain() http.RoundTripper {
 	return request.Chain(p.upstream,
-		observe.Stage(p.state, p.metrics, &p.findings, &p.health, &p.load, egress.Leaks{Address: p.opts.EgressAddr, Found: p.findings.NoteEgressLeak}),
+		p.watches.Resume,
+		observe.Stage(p.state, p.metrics, &p.findings, &p.health, &p.load, &p.watches, &p.objects.Prompts,
+			egress.Leaks{Address: p.opts.EgressAddr, Found: p.findings.NoteEgressLeak}),
 		front.AnswerFailures(p.opts.Log),
 		server.CheckCredentials(p.findings.NoteProblem),
 		p.lock.Mark,
@@ -84,8 +88,9 @@ func (p *Proxy) Run(ctx context.Context) error {
 	var group errgroup.Group
 	group.Go(func() error {
 		defer stopControl()
-		return p.serve(serving, p.chain(), http.NotFoundHandler(), loop.Ready())
+		return p.serve(serving, p.chain(), p.local(), loop.Ready())
 	})
+	go p.traffic.Holds.Run(ctx)
 	loop.Run(ctx)
 	stopServing()
 	return group.Wait()

@@ -44,6 +44,11 @@ type CircuitBreakerSpec struct {
 	// +optional
 	// +kubebuilder:default=Enforce
 	Mode BreakerMode `json:"mode,omitempty"`
+	// OwnerLabel is for an operator that sets no owner references. Objects of a namespace that have the same value of this label
+	// have the same owner, which is named by that value.
+	// +optional
+	// +kubebuilder:validation:MaxLength=317
+	OwnerLabel string `json:"ownerLabel,omitempty"`
 	// Rules apply in order: each that matches, until an Allow or a refusal.
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=256
@@ -63,13 +68,14 @@ const (
 )
 
 // Action is what a rule does to the requests that it matches.
-// +kubebuilder:validation:Enum=Trip;Throttle;Deny;Allow
+// +kubebuilder:validation:Enum=Trip;Throttle;Deny;Allow;Hold
 type Action string
 
 // The actions.
 const (
 	ActionTrip     Action = "Trip"     // refuse everything once the budget is spent
-	ActionThrottle Action = "Throttle" // hold requests to the rate
+	ActionThrottle Action = "Throttle" // delay requests to the rate
+	ActionHold     Action = "Hold"     // refuse an owner's writes until it is released
 	ActionDeny     Action = "Deny"     // refuse
 	ActionAllow    Action = "Allow"    // skip this breaker's later rules
 )
@@ -87,8 +93,9 @@ const (
 // BreakerRule is one limit.
 //
 // +kubebuilder:validation:XValidation:rule="!(self.action in ['Trip', 'Throttle']) || has(self.rate)",message="is required for Trip and Throttle",fieldPath=".rate"
-// +kubebuilder:validation:XValidation:rule="self.action in ['Trip', 'Throttle'] || !has(self.rate)",message="Allow and Deny take no rate: remove it, or use Trip or Throttle",fieldPath=".rate"
-// +kubebuilder:validation:XValidation:rule="self.action in ['Trip', 'Throttle'] || !has(self.scope)",message="Allow and Deny take no scope",fieldPath=".scope"
+// +kubebuilder:validation:XValidation:rule="self.action in ['Trip', 'Throttle'] || !has(self.rate)",message="Allow, Deny and Hold take no rate: remove it, or use Trip or Throttle",fieldPath=".rate"
+// +kubebuilder:validation:XValidation:rule="self.action in ['Trip', 'Throttle'] || !has(self.scope)",message="Allow, Deny and Hold take no scope",fieldPath=".scope"
+// +kubebuilder:validation:XValidation:rule="self.action == 'Hold' || !has(self.release)",message="is only for Hold",fieldPath=".release"
 // +kubebuilder:validation:XValidation:rule="self.action == 'Trip' || !has(self.recoverAfter)",message="is only for Trip",fieldPath=".recoverAfter"
 type BreakerRule struct {
 	// +kubebuilder:validation:MaxLength=63
@@ -108,6 +115,9 @@ type BreakerRule struct {
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h)){1,4}$') && duration(self) > duration('0s')",message="must be a duration above zero, such as 500ms, 30s, 5m or 24h"
 	RecoverAfter *metav1.Duration `json:"recoverAfter,omitempty"`
+	// Release says when a Hold lets an owner go. Without it, owners go one at a time, at any hour and with no approval.
+	// +optional
+	Release *Release `json:"release,omitempty"`
 }
 
 // Rate is a budget that holds Burst requests and regains Requests of them, evenly, in each Interval.
@@ -134,6 +144,8 @@ const (
 	StateClosed    RuleState = "Closed"    // a Trip rule that lets requests through
 	StateOpen      RuleState = "Open"      // a Trip rule that refuses them
 	StateWouldOpen RuleState = "WouldOpen" // the same in Audit mode
+	StateHolding   RuleState = "Holding"   // a Hold rule with owners that are held or rolling
+	StateWouldHold RuleState = "WouldHold" // the same in Audit mode
 	StateActive    RuleState = "Active"    // any other rule, and a fault that is running
 	StateExpired   RuleState = "Expired"   // a fault whose time is over
 )
@@ -157,7 +169,7 @@ type Enforcement struct {
 // CircuitBreakerStatus is what the manager last saw.
 type CircuitBreakerStatus struct {
 	Enforcement `json:",inline"`
-	// State is Open or WouldOpen if any rule is, and otherwise Closed.
+	// State is Open, WouldOpen, Holding or WouldHold if any rule is, and otherwise Closed.
 	// +optional
 	State RuleState `json:"state,omitempty"`
 	// ObservedReset is the value of the annotation ctrlmesh.dev/reset that this status reflects.
@@ -170,6 +182,10 @@ type CircuitBreakerStatus struct {
 	// +optional
 	// +listType=atomic
 	Spent []SpentRequest `json:"spent,omitempty"`
+	// Holds lists up to 200 owners that are rolling, and after them up to 50 that are held. `ctrlmesh hold list` shows all.
+	// +optional
+	// +listType=atomic
+	Holds []Hold `json:"holds,omitempty"`
 }
 
 // SpentRequest is a request that spent a Trip rule's budget.
@@ -207,4 +223,23 @@ type BreakerRuleStatus struct {
 	Delayed int64 `json:"delayed,omitempty"`
 	// +optional
 	Refused int64 `json:"refused,omitempty"`
+	// LastRefused are the objects of the latest refused requests, up to 5 and oldest first.
+	// +optional
+	// +listType=atomic
+	LastRefused []RefusedRequest `json:"lastRefused,omitempty"`
+	// Release is set for a Hold rule.
+	// +optional
+	Release *ReleaseStatus `json:"release,omitempty"`
+}
+
+// RefusedRequest is a request that a rule has refused.
+type RefusedRequest struct {
+	Time metav1.Time `json:"time"`
+	Verb string      `json:"verb"`
+	// Resource is written as deployments.apps. For an outbound call it is the host.
+	Resource string `json:"resource"`
+	// +optional
+	Namespace string `json:"namespace,omitempty"`
+	// +optional
+	Name string `json:"name,omitempty"`
 }

@@ -2,8 +2,8 @@ package v1alpha1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// Match selects requests: those that fit any of its entries. With no entry at all it selects every request for an
-// API resource.
+// Match selects requests: those that fit any entry of Resources or HTTP. With no entry at all it selects every request for an
+// API resource. Effects, Unprompted and Owners each narrow that.
 type Match struct {
 	// Resources select calls to the apiserver.
 	// +optional
@@ -15,6 +15,44 @@ type Match struct {
 	// +kubebuilder:validation:MaxItems=16
 	// +listType=atomic
 	HTTP []HTTPMatch `json:"http,omitempty"`
+	// Effects selects only writes that have one of these.
+	// +optional
+	// +kubebuilder:validation:MaxItems=3
+	// +listType=set
+	Effects []Effect `json:"effects,omitempty"`
+	// Unprompted selects only writes that answer no edit or deletion of their object's owner.
+	// +optional
+	Unprompted bool `json:"unprompted,omitempty"`
+	// Owners selects only requests for objects whose owner fits one of these.
+	// +optional
+	// +kubebuilder:validation:MaxItems=16
+	// +listType=atomic
+	Owners []OwnerMatch `json:"owners,omitempty"`
+}
+
+// Effect is what a write does beyond its own object: Restart, ScaleDown or DeleteData.
+// +kubebuilder:validation:Enum=Restart;ScaleDown;DeleteData
+type Effect string
+
+// OwnerMatch selects owners. An object's owner is the top of its chain of owner references, or itself. A list that is omitted
+// or empty means any.
+type OwnerMatch struct {
+	// Kinds are written as Cluster, or with their group as Cluster.postgresql.cnpg.io.
+	// +optional
+	// +kubebuilder:validation:MaxItems=16
+	// +kubebuilder:validation:items:MaxLength=317
+	// +listType=atomic
+	Kinds []string `json:"kinds,omitempty"`
+	// Names are owners' names, in which * stands for any run of characters.
+	// +optional
+	// +kubebuilder:validation:MaxItems=256
+	// +kubebuilder:validation:items:MinLength=1
+	// +kubebuilder:validation:items:MaxLength=253
+	// +listType=atomic
+	Names []string `json:"names,omitempty"`
+	// Selector is matched against the owner's labels.
+	// +optional
+	Selector *metav1.LabelSelector `json:"selector,omitempty"`
 }
 
 // Verb is a verb as RBAC names it, or * for all.

@@ -9,7 +9,7 @@ type Protocol = int
 const (
 	// ProtocolKeys is that of release e530dd1. It has keys, object selectors, cache filters and the report of refused writes.
 	ProtocolKeys Protocol = 1
-	// ProtocolEvidence has the evidence that a rollout waits for, and cache filters that keep what an apply wrote.
+	// ProtocolEvidence has the evidence that a rollout waits for, cache filters that keep what an apply wrote, effects and holds.
 	ProtocolEvidence Protocol = 2
 
 	// CurrentProtocol is that of this release.

@@ -2,12 +2,16 @@
 package meshpod
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
+	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"ctrlmesh.dev/ctrlmesh/internal/holds"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
@@ -46,6 +50,15 @@ func variable(pod *corev1.Pod, name string) string {
 		}
 	}
 	return ""
+}
+
+// Revision names a pod's workload and template. A pod without a template is a revision of its own.
+func Revision(pod *corev1.Pod) string {
+	if hash := pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]; hash != "" {
+		workload, _, _ := strings.Cut(pod.GenerateName, "-"+hash)
+		return holds.Revision(workload, hash)
+	}
+	return holds.Revision(cmp.Or(strings.TrimSuffix(pod.GenerateName, "-"), pod.Name), cmp.Or(pod.Labels[appsv1.ControllerRevisionHashLabelKey], string(pod.UID)))
 }
 
 // Running reports whether all of the operator's containers run.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/labels"
+	"ctrlmesh.dev/ctrlmesh/internal/holds"
 )
 
 // MaxTrafficBytes is the share of the ledger that circuit breakers and faults may take.
@@ -16,7 +16,9 @@ const MaxTrafficBytes = 512 << 10
 // Traffic holds a namespace's circuit breakers and faults, each in order of name.
 type Traffic struct {
 	// Pods are the UIDs that Source.Pods point into.
-	Pods       []string    `json:"pods,omitempty"`
+	Pods []string `json:"pods,omitempty"`
+	// Revisions has each of those pods' holds.Revision, if a rule holds.
+	Revisions  []string    `json:"revisions,omitempty"`
 	Breakers   []Breaker   `json:"breakers,omitempty"`
 	Injections []Injection `json:"injections,omitempty"`
 }
@@ -37,6 +39,14 @@ func (t *Traffic) For(podUID string) (breakers []Breaker, injections []Injection
 	return breakers, injections
 }
 
+// RevisionOf returns "" unless a rule holds.
+func (t *Traffic) RevisionOf(podUID string) string {
+	if pod := slices.Index(t.Pods, podUID); pod >= 0 && pod < len(t.Revisions) {
+		return t.Revisions[pod]
+	}
+	return ""
+}
+
 // Source names the object that some rules come from, and the pods that it selects.
 type Source struct {
 	Name       string `json:"name"`
@@ -48,52 +58,15 @@ type Source struct {
 	Pods     []int  `json:"pods,omitempty"`
 	// Protocol is the ledger.Protocol below which a proxy would misread the rules.
 	Protocol int `json:"protocol,omitempty"`
+	// Needs says the same to a sidecar of ledger.ProtocolKeys, which sets aside rules that need anything unknown to it. The
+	// manager cannot tell a sidecar's protocol before its first acknowledgement.
+	Needs []string `json:"needs,omitempty"`
 }
 
 func (s *Source) selects(pod int) bool { return slices.Contains(s.Pods, pod) }
 
 // Version is what a proxy acknowledges. It changes whenever the rules do.
 func (s *Source) Version() string { return fmt.Sprintf("%d/%s", s.Generation, s.Round) }
-
-// Match selects the requests that fit any of its entries.
-type Match struct {
-	Resources []ResourceMatch `json:"resources,omitempty"`
-	HTTP      []HTTPMatch     `json:"http,omitempty"`
-}
-
-// ResourceMatch selects calls to the apiserver. Every value is a glob, and an empty list means any.
-type ResourceMatch struct {
-	Groups     []string `json:"groups,omitempty"`
-	Resources  []string `json:"resources,omitempty"`
-	Verbs      []string `json:"verbs,omitempty"`
-	Namespaces []string `json:"namespaces,omitempty"`
-	Names      []string `json:"names,omitempty"`
-	// ObjectSelector is a label selector, or "".
-	ObjectSelector string `json:"objectSelector,omitempty"`
-	// ClusterScoped means that the cluster has all of the resources and none is namespaced, so that deleting a
-	// Namespace deletes none of their objects.
-	ClusterScoped bool `json:"clusterScoped,omitempty"`
-}
-
-// HTTPMatch selects outbound calls. ParseURLPattern reads its URL.
-type HTTPMatch struct {
-	URL     string   `json:"url"`
-	Methods []string `json:"methods,omitempty"`
-}
-
-func (m *Match) check() error {
-	for _, entry := range m.Resources {
-		if _, err := labels.Parse(entry.ObjectSelector); err != nil {
-			return fmt.Errorf("its objectSelector: %w", err)
-		}
-	}
-	for _, entry := range m.HTTP {
-		if _, err := ParseURLPattern(entry.URL); err != nil {
-			return fmt.Errorf("the URL %q %w", entry.URL, err)
-		}
-	}
-	return nil
-}
 
 // Action is what a breaker's rule does.
 type Action string
@@ -104,6 +77,7 @@ const (
 	Throttle Action = "Throttle"
 	Deny     Action = "Deny"
 	Allow    Action = "Allow"
+	Hold     Action = "Hold"
 )
 
 // Breaker is a CircuitBreaker with its defaults filled in.
@@ -122,6 +96,21 @@ type BreakerRule struct {
 	// Shared means that the budget is kept in the breaker's Lease, for all pods.
 	Shared       bool          `json:"shared,omitempty"`
 	RecoverAfter time.Duration `json:"recoverAfter,omitempty"`
+	// Release and Windows go with Hold.
+	Release holds.Policy `json:"release,omitzero"`
+	Windows []Window     `json:"windows,omitempty"`
+}
+
+// Window is the stored form of the API's.
+type Window struct {
+	Schedule string        `json:"schedule"`
+	Duration time.Duration `json:"duration"`
+	TimeZone string        `json:"timeZone,omitempty"`
+}
+
+// Holds reports whether the breaker has a Hold rule.
+func (b *Breaker) Holds() bool {
+	return slices.ContainsFunc(b.Rules, func(rule BreakerRule) bool { return rule.Action == Hold })
 }
 
 // Check returns an error if this release cannot enforce the breaker as it is meant.
@@ -136,7 +125,7 @@ func (b *Breaker) Check() error {
 
 func (r *BreakerRule) check() error {
 	switch r.Action {
-	case Allow, Deny:
+	case Allow, Deny, Hold:
 	case Trip, Throttle:
 		if r.Rate.Requests < 1 || r.Rate.Burst < 1 || r.Rate.Interval <= 0 {
 			return errors.New("its rate is missing or not above zero")
@@ -198,37 +187,4 @@ func (f *Fault) check() error {
 		return fmt.Errorf("this release does not know the effect %q", f.Effect)
 	}
 	return f.Match.check()
-}
-
-// TrafficAck is a proxy's report on circuit breakers and faults.
-type TrafficAck struct {
-	// Tripped names the breaker rules that this pod's own requests opened or, in Audit mode, would have, as
-	// "BREAKER/RULE", while they stay open. A rollout halts on it.
-	Tripped []string `json:"tripped,omitempty"`
-	// Sources has an entry, by UID, for each object that selects the pod.
-	Sources map[string]SourceAck `json:"sources,omitempty"`
-}
-
-// SourceAck reports on one CircuitBreaker or FaultInjection.
-type SourceAck struct {
-	// Version is the Source.Version in force, if any is.
-	Version string `json:"version,omitempty"`
-	// Unreadable says why the ledger's version is not.
-	Unreadable string `json:"unreadable,omitempty"`
-	// Uncovered says why the calls that an http entry means do not reach the proxy.
-	Uncovered string `json:"uncovered,omitempty"`
-	// Rules has an entry, by name, for each rule or fault that has matched a request.
-	Rules map[string]RuleAck `json:"rules,omitempty"`
-	// Spent are the latest requests of this pod that spent a Trip budget.
-	Spent []Spend `json:"spent,omitempty"`
-}
-
-// RuleAck counts what a rule or fault has done since the proxy got it.
-type RuleAck struct {
-	Matched  int64 `json:"matched,omitempty"`
-	Delayed  int64 `json:"delayed,omitempty"`
-	Refused  int64 `json:"refused,omitempty"`
-	Injected int64 `json:"injected,omitempty"`
-	// OpenedAt is set while a Trip rule with a budget of the pod's own is open.
-	OpenedAt time.Time `json:"openedAt,omitzero"`
 }

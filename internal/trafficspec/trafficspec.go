@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
@@ -34,9 +35,10 @@ func Breaker(object *v1alpha1.CircuitBreaker) (rules.Breaker, field.ErrorList) {
 	var c converter
 	breaker := rules.Breaker{Source: c.source(object, &object.Spec.Selector), Audit: object.Spec.Mode == v1alpha1.ModeAudit}
 	for i, spec := range object.Spec.Rules {
+		path := field.NewPath("spec", "rules").Index(i)
 		rule := rules.BreakerRule{
 			Name:   spec.Name,
-			Match:  c.match(field.NewPath("spec", "rules").Index(i).Child("match"), spec.Match),
+			Match:  c.match(path.Child("match"), spec.Match),
 			Action: rules.Action(spec.Action),
 			Shared: spec.Scope == v1alpha1.ScopeOperator || spec.Scope == "" && spec.Action == v1alpha1.ActionTrip,
 		}
@@ -46,9 +48,18 @@ func Breaker(object *v1alpha1.CircuitBreaker) (rules.Breaker, field.ErrorList) {
 		if spec.RecoverAfter != nil {
 			rule.RecoverAfter = spec.RecoverAfter.Duration
 		}
+		if rule.Action == rules.Hold {
+			c.hold(path, ptr.Deref(spec.Release, v1alpha1.Release{}), &rule)
+		}
+		if rule.Action == rules.Hold || rule.Match.Narrowed() {
+			rule.Match.OwnerLabel = object.Spec.OwnerLabel
+		}
 		breaker.Rules = append(breaker.Rules, rule)
 	}
-	breaker.Protocol = c.protocol
+	if label := object.Spec.OwnerLabel; label != "" {
+		c.errs = append(c.errs, metavalidation.ValidateLabelName(label, field.NewPath("spec", "ownerLabel"))...)
+	}
+	c.finish(&breaker.Source)
 	return breaker, c.errs
 }
 
@@ -79,7 +90,7 @@ func Injection(object *v1alpha1.FaultInjection) (rules.Injection, field.ErrorLis
 		}
 		injection.Faults = append(injection.Faults, fault)
 	}
-	injection.Protocol = c.protocol
+	c.finish(&injection.Source)
 	return injection, c.errs
 }
 
@@ -87,6 +98,14 @@ type converter struct {
 	errs field.ErrorList
 	// protocol is the least that a proxy needs for what has been converted.
 	protocol ledger.Protocol
+	// places is the sum of the Hold rules' concurrent.
+	places int
+}
+
+func (c *converter) finish(source *rules.Source) {
+	if source.Protocol = c.protocol; c.protocol > ledger.ProtocolKeys {
+		source.Needs = []string{fmt.Sprint("protocol ", c.protocol)}
+	}
 }
 
 func (c *converter) invalid(path *field.Path, value, detail string) {
@@ -132,6 +151,7 @@ func (c *converter) match(path *field.Path, spec v1alpha1.Match) rules.Match {
 	if len(spec.Resources)+len(spec.HTTP) == 0 {
 		match.Resources = []rules.ResourceMatch{{}}
 	}
+	c.narrow(path, spec, &match)
 	return match
 }
 
@@ -187,6 +207,9 @@ func (c *converter) http(path *field.Path, spec v1alpha1.HTTPMatch) rules.HTTPMa
 func (c *converter) checkWatches(path *field.Path, spec v1alpha1.Match) {
 	if len(spec.HTTP) > 0 {
 		c.errs = append(c.errs, field.Forbidden(path.Child("http"), "a watch fault is for the apiserver's watches only"))
+	}
+	if len(spec.Effects)+len(spec.Owners) > 0 || spec.Unprompted {
+		c.errs = append(c.errs, field.Forbidden(path, "effects, unprompted and owners match no watch"))
 	}
 	for i, entry := range spec.Resources {
 		if entry.ObjectSelector != nil {

@@ -112,9 +112,23 @@ spec:
                       type: boolean
                     match:
                       description: |-
-                        Match selects requests: those that fit any of its entries. With no entry at all it selects every request for an
-                        API resource.
+                        Match selects requests: those that fit any entry of Resources or HTTP. With no entry at all it selects every request for an
+                        API resource. Effects, Unprompted and Owners each narrow that.
                       properties:
+                        effects:
+                          description: Effects selects only writes that have one of
+                            these.
+                          items:
+                            description: 'Effect is what a write does beyond its own
+                              object: Restart, ScaleDown or DeleteData.'
+                            enum:
+                            - Restart
+                            - ScaleDown
+                            - DeleteData
+                            type: string
+                          maxItems: 3
+                          type: array
+                          x-kubernetes-list-type: set
                         http:
                           description: 'HTTP selects outbound calls. The pod needs
                             ctrlmesh.dev/egress: "true".'
@@ -138,6 +152,85 @@ spec:
                                 type: string
                             required:
                             - url
+                            type: object
+                          maxItems: 16
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        owners:
+                          description: Owners selects only requests for objects whose
+                            owner fits one of these.
+                          items:
+                            description: |-
+                              OwnerMatch selects owners. An object's owner is the top of its chain of owner references, or itself. A list that is omitted
+                              or empty means any.
+                            properties:
+                              kinds:
+                                description: Kinds are written as Cluster, or with
+                                  their group as Cluster.postgresql.cnpg.io.
+                                items:
+                                  maxLength: 317
+                                  type: string
+                                maxItems: 16
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              names:
+                                description: Names are owners' names, in which * stands
+                                  for any run of characters.
+                                items:
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                maxItems: 256
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              selector:
+                                description: Selector is matched against the owner's
+                                  labels.
+                                properties:
+                                  matchExpressions:
+                                    description: matchExpressions is a list of label
+                                      selector requirements. The requirements are
+                                      ANDed.
+                                    items:
+                                      description: |-
+                                        A label selector requirement is a selector that contains values, a key, and an operator that
+                                        relates the key and values.
+                                      properties:
+                                        key:
+                                          description: key is the label key that the
+                                            selector applies to.
+                                          type: string
+                                        operator:
+                                          description: |-
+                                            operator represents a key's relationship to a set of values.
+                                            Valid operators are In, NotIn, Exists and DoesNotExist.
+                                          type: string
+                                        values:
+                                          description: |-
+                                            values is an array of string values. If the operator is In or NotIn,
+                                            the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                            the values array must be empty. This array is replaced during a strategic
+                                            merge patch.
+                                          items:
+                                            type: string
+                                          type: array
+                                          x-kubernetes-list-type: atomic
+                                      required:
+                                      - key
+                                      - operator
+                                      type: object
+                                    type: array
+                                    x-kubernetes-list-type: atomic
+                                  matchLabels:
+                                    additionalProperties:
+                                      type: string
+                                    description: |-
+                                      matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                                      map is equivalent to an element of matchExpressions, whose key field is "key", the
+                                      operator is "In", and the values array contains only "value". The requirements are ANDed.
+                                    type: object
+                                type: object
+                                x-kubernetes-map-type: atomic
                             type: object
                           maxItems: 16
                           type: array
@@ -259,6 +352,10 @@ spec:
                           maxItems: 16
                           type: array
                           x-kubernetes-list-type: atomic
+                        unprompted:
+                          description: Unprompted selects only writes that answer
+                            no edit or deletion of their object's owner.
+                          type: boolean
                       type: object
                     name:
                       maxLength: 63

@@ -48,7 +48,7 @@ rules:
   resources: [replicasets]
   verbs: [get, list, patch]
 - apiGroups: [apps]
-  resources: [controllerrevisions]
+  resources: [controllerrevisions, daemonsets]
   verbs: [get, list]
 - apiGroups: ["", events.k8s.io]
   resources: [events]

@@ -23,7 +23,7 @@ func (c *checker) concerns(selector *metav1.LabelSelector) bool {
 func (c *checker) troubles(object metav1.Object, conditions []metav1.Condition) {
 	report := c.warn
 	if slices.ContainsFunc(conditions, func(condition metav1.Condition) bool {
-		return condition.Reason == v1alpha1.ReasonHidesOwnObjects || condition.Reason == v1alpha1.ReasonNoTraffic
+		return condition.Reason == v1alpha1.ReasonHidesOwnObjects || condition.Reason == v1alpha1.ReasonNoTraffic || condition.Reason == v1alpha1.ReasonReleaseStuck
 	}) {
 		report = c.fail
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 
 type breakerReport struct {
 	session.Identity
+	Mode v1alpha1.BreakerMode `json:"mode"`
 	v1alpha1.CircuitBreakerStatus
 }
 
@@ -39,7 +41,7 @@ func (r *statusReport) addTraffic(ctx context.Context, c *session.Session, names
 	}
 	for _, b := range breakers.Items {
 		if concerned(&b.Spec.Selector) {
-			r.Breakers = append(r.Breakers, breakerReport{session.Identify(&b), b.Status})
+			r.Breakers = append(r.Breakers, breakerReport{session.Identify(&b), b.Spec.Mode, b.Status})
 		}
 	}
 	for _, f := range faults.Items {
@@ -56,19 +58,54 @@ func (r *statusReport) addTraffic(ctx context.Context, c *session.Session, names
 	return err
 }
 
+// summary calls a breaker Refusing, rather than Closed, while a rule has refused something lately.
+func (b breakerReport) summary() (state string, notes []string) {
+	state, notes = string(b.State), session.Troubles(b.Conditions)
+	for _, rule := range b.Rules {
+		switch {
+		case rule.State == v1alpha1.StateOpen || rule.State == v1alpha1.StateWouldOpen:
+			notes = append(notes, fmt.Sprintf("rule %s is %s, %d refused", rule.Name, rule.State, rule.Refused))
+		case rule.State == v1alpha1.StateHolding || rule.State == v1alpha1.StateWouldHold:
+			notes = append(notes, fmt.Sprintf("rule %s: %d held, %d rolling; see `ctrlmesh hold list`", rule.Name, rule.Release.Held, rule.Release.Rolling))
+		case rule.Release == nil && len(rule.LastRefused) > 0:
+			verb, refusing := "has refused", "Refusing"
+			if b.Mode == v1alpha1.ModeAudit {
+				verb, refusing = "would have refused", "WouldRefuse"
+			}
+			notes = append(notes, fmt.Sprintf("rule %s %s %d", rule.Name, verb, rule.Refused))
+			if b.State == v1alpha1.StateClosed && rule.State == v1alpha1.StateActive && time.Since(rule.LastRefused[len(rule.LastRefused)-1].Time.Time) < 20*time.Minute {
+				state = refusing
+			}
+		}
+	}
+	return state, notes
+}
+
+func (b breakerReport) refusalsText(p *session.Page) {
+	if !slices.ContainsFunc(b.Rules, func(rule v1alpha1.BreakerRuleStatus) bool { return len(rule.LastRefused) > 0 }) {
+		return
+	}
+	p.Line("")
+	p.Line("The last requests that %s %s:", b.Identity, map[bool]string{false: "has refused", true: "would have refused"}[b.Mode == v1alpha1.ModeAudit])
+	p.Row("TIME", "RULE", "VERB", "RESOURCE", "OBJECT")
+	for _, rule := range b.Rules {
+		for _, r := range rule.LastRefused {
+			p.Row(r.Time.UTC().Format(time.RFC3339), rule.Name, r.Verb, r.Resource, strings.TrimPrefix(r.Namespace+"/"+r.Name, "/"))
+		}
+	}
+}
+
 func (r statusReport) trafficText(p *session.Page) {
 	if len(r.Breakers) > 0 {
 		p.Line("")
 		p.Row("NAMESPACE", "BREAKER", "STATE", "ENFORCING", "NOTE")
 		for _, b := range r.Breakers {
-			notes := session.Troubles(b.Conditions)
-			for _, rule := range b.Rules {
-				if rule.State == v1alpha1.StateOpen || rule.State == v1alpha1.StateWouldOpen {
-					notes = append(notes, fmt.Sprintf("rule %s is %s, %d refused", rule.Name, rule.State, rule.Refused))
-				}
-			}
-			p.Row(b.Namespace, b.Name, string(b.State), b.Enforcing, strings.Join(notes, "; "))
+			state, notes := b.summary()
+			p.Row(b.Namespace, b.Name, state, b.Enforcing, strings.Join(notes, "; "))
 		}
+	}
+	for _, b := range r.Breakers {
+		b.refusalsText(p)
 	}
 	for _, b := range r.Breakers {
 		if len(b.Spent) > 0 {

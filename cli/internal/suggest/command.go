@@ -13,7 +13,7 @@ import (
 )
 
 type report struct {
-	Config  *v1alpha1.ShardingConfig `json:"shardingConfig"`
+	Config  *v1alpha1.ShardingConfig `json:"shardingConfig,omitempty"`
 	Breaker *v1alpha1.CircuitBreaker `json:"circuitBreaker"`
 	Filter  *v1alpha1.CacheFilter    `json:"cacheFilter,omitempty"`
 	Notes   []string                 `json:"notes"`
@@ -36,8 +36,8 @@ func Command(s *session.Session) *cobra.Command {
 		Example: "  ctrlmesh suggest -n widget-system deployment/widget-operator > mesh.yaml",
 		Args:    cobra.ExactArgs(1), ValidArgsFunction: s.Complete(session.DeploymentKind),
 		RunE: s.Connected(func(ctx context.Context, args []string) error {
-			if request.Shards < 2 || request.Shards > ownership.MaxShards {
-				return fmt.Errorf("--shards is %d: write a number from 2 to %d", request.Shards, ownership.MaxShards)
+			if request.Shards < 1 || request.Shards > ownership.MaxShards {
+				return fmt.Errorf("--shards is %d: write a number from 1 to %d", request.Shards, ownership.MaxShards)
 			}
 			p, err := previewer.New(ctx, s, options, args[0])
 			if err == nil {
@@ -54,18 +54,22 @@ func Command(s *session.Session) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if err := s.Admit(ctx, session.ConfigKind, draft.Config()); err != nil {
-				s.Say("warning: as things stand, applying this would fail: %v", err)
+			var config *v1alpha1.ShardingConfig
+			if draft.sharded() {
+				config = draft.Config()
+				if err := s.Admit(ctx, session.ConfigKind, draft.Config()); err != nil {
+					s.Say("warning: as things stand, applying this would fail: %v", err)
+				}
 			}
 			lines, err := draft.Lines()
 			if err != nil {
 				return err
 			}
-			return s.Print(report{draft.Config(), draft.Breaker(), draft.Filter, draft.notes, draft.Steps(), lines})
+			return s.Print(report{config, draft.Breaker(), draft.Filter, draft.notes, draft.Steps(), lines})
 		}),
 	}
 	options.AddTo(cmd, "A file with sample objects for the operator to work on")
 	cmd.Flags().BoolVar(&request.SplitNamespaces, "split-namespaces", false, "Spread the objects of one namespace, keeping children with their parents")
-	cmd.Flags().Int32Var(&request.Shards, "shards", 3, "How many shards to make")
+	cmd.Flags().Int32Var(&request.Shards, "shards", 3, "How many shards to make. With 1, only a CircuitBreaker is written")
 	return cmd
 }

@@ -40,6 +40,8 @@ type Request struct {
 	SplitNamespaces bool
 }
 
+func (r *Request) sharded() bool { return r.Shards > 1 }
+
 // Draft is a config, with the reason for each choice.
 type Draft struct {
 	Request
@@ -99,6 +101,22 @@ func newDraft(ctx context.Context, p *previewer.Previewer, request Request, cont
 	if len(touched) == 0 {
 		return nil, errNothingToSplit
 	}
+	if err := d.addEntries(ctx, p, control, touched); err != nil {
+		return nil, err
+	}
+	if request.SplitNamespaces {
+		if err := d.splitByKeys(); err != nil {
+			return nil, err
+		}
+	}
+	if !d.splitsAnything() {
+		return nil, errNothingToSplit
+	}
+	return d, nil
+}
+
+// addEntries adds the resources that the operator reads, and those that it writes.
+func (d *Draft) addEntries(ctx context.Context, p *previewer.Previewer, control *previewer.Copy, touched []preview.Read) error {
 	for _, written := range control.Written {
 		touched = append(touched, preview.Read{Resource: written.Resource, Namespace: d.Namespace})
 	}
@@ -109,7 +127,7 @@ func newDraft(ctx context.Context, p *previewer.Previewer, request Request, cont
 		}
 		e, err := d.draftEntry(ctx, p, schema.ParseGroupResource(read.Resource), read.Namespace)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		if e != nil && early && !e.namespaced {
 			e.Write, e.why = v1alpha1.WriteAny, "Every pod writes them when it starts, before it leads."
@@ -121,15 +139,15 @@ func newDraft(ctx context.Context, p *previewer.Previewer, request Request, cont
 	slices.SortFunc(d.entries, func(a, b *entry) int {
 		return cmp.Or(cmp.Compare(a.name.Group, b.name.Group), cmp.Compare(a.name.Resource, b.name.Resource))
 	})
-	if request.SplitNamespaces {
-		if err := d.splitByKeys(); err != nil {
-			return nil, err
-		}
-	}
-	if !d.splitsAnything() {
-		return nil, errNothingToSplit
-	}
-	return d, nil
+	return nil
+}
+
+// ownsWorkloads reports whether the operator watches or writes something that runs, and may change it.
+func (d *Draft) ownsWorkloads() bool {
+	return slices.ContainsFunc([]string{"deployments.apps", "statefulsets.apps", "daemonsets.apps", "pods"}, func(resource string) bool {
+		e := d.entry(resource)
+		return e != nil && (e.deletable || e.writable && resource != "pods")
+	})
 }
 
 var errNothingToSplit = unshardable("it lists and watches no namespaced resource in all namespaces, so there is nothing to split by namespace; try --split-namespaces")

@@ -20,7 +20,7 @@ func (d *Draft) workload() string { return strings.ToLower(d.Kind) + "/" + d.Nam
 // setInject returns the commands that mesh or unmesh the pods, and wait until that is through.
 func (d *Draft) setInject(value string) []string {
 	strategy := ""
-	if d.lock.Kind == election.None && d.Kind == "Deployment" {
+	if d.sharded() && d.lock.Kind == election.None && d.Kind == "Deployment" {
 		strategy = `"strategy":{"type":"Recreate","rollingUpdate":null},` // A new pod starts only once the old one has gone.
 	}
 	const patch = `patch %s --type merge -p '{"spec":{%s"template":{"metadata":{"annotations":{%q:%s}}}}}'`
@@ -34,6 +34,10 @@ func (d *Draft) setInject(value string) []string {
 // Steps are the commands that put the config in force, once it is in the file mesh.yaml. The pods are meshed before there are
 // more of them, since without an election each unmeshed pod works on everything.
 func (d *Draft) Steps() []string {
+	if !d.sharded() {
+		return slices.Concat([]string{d.kubectl("apply -f mesh.yaml")}, d.setInject(`"true"`),
+			[]string{d.kubectl("wait --for condition=Ready circuitbreaker/%s --timeout 5m", d.Config().Name)})
+	}
 	return slices.Concat([]string{d.kubectl("apply -f mesh.yaml")}, d.setInject(`"true"`), []string{
 		d.kubectl("scale %s --replicas %d", d.workload(), d.Shards),
 		d.kubectl("wait --for condition=Ready shardingconfig/%s --timeout 5m", d.Config().Name),
@@ -42,6 +46,9 @@ func (d *Draft) Steps() []string {
 
 // stepsBack undo Steps. For the same reason, there are fewer pods before they are unsharded.
 func (d *Draft) stepsBack() []string {
+	if !d.sharded() {
+		return slices.Concat([]string{d.kubectl("delete -f mesh.yaml")}, d.setInject("null"))
+	}
 	return slices.Concat([]string{d.kubectl("scale %s --replicas %d", d.workload(), d.Replicas), d.kubectl("delete -f mesh.yaml")}, d.setInject("null"))
 }
 

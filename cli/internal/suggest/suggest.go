@@ -11,6 +11,7 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/cli/internal/previewer"
+	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/preview"
 	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
@@ -24,7 +25,7 @@ const (
 )
 
 func unshardable(reason string) error {
-	return errors.New("no config is safe for this operator: " + reason)
+	return errors.New("no config is safe for this operator: " + reason + "\n\nWith --shards 1 it gets protection without sharding.")
 }
 
 // suggest returns a draft whose preview is clean.
@@ -32,6 +33,9 @@ func suggest(ctx context.Context, p *previewer.Previewer, request Request) (*Dra
 	control, study, err := p.Study(ctx)
 	if err != nil {
 		return nil, err
+	}
+	if !request.sharded() {
+		return protect(ctx, p, request, control, study)
 	}
 	if err := study.Doubt(); err != nil {
 		return nil, err
@@ -59,6 +63,15 @@ func suggest(ctx context.Context, p *previewer.Previewer, request Request) (*Dra
 				"Sharing today's namespaces would break tomorrow's. With the last draft:\n\n" + strings.TrimSpace(strings.Join(result.Lines(p.Resources), "\n")))
 		}
 	}
+}
+
+// protect returns a draft of a breaker alone. In Audit mode that changes nothing, so there is nothing to preview.
+func protect(ctx context.Context, p *previewer.Previewer, request Request, control *previewer.Copy, study *previewer.Result) (*Draft, error) {
+	d := &Draft{Request: request, lock: election.Lock{Kind: election.None}}
+	if doubt := study.Doubt(); doubt != nil {
+		d.notes = append(d.notes, "The budgets are guesses, since "+doubt.Error())
+	}
+	return d, d.addEntries(ctx, p, control, control.Reads)
 }
 
 // trialLayout is the draft's, but keeps the tenants that the operator has worked for apart from each other, from all other

@@ -3,6 +3,7 @@ package suggest
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -11,9 +12,10 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
-// Breaker returns a breaker in Audit mode that watches the operator's deletes.
+// Breaker returns a breaker in Audit mode that watches the operator's deletes, and the restarts that nobody has asked for.
 func (d *Draft) Breaker() *v1alpha1.CircuitBreaker {
 	config := d.Config()
 	breaker := &v1alpha1.CircuitBreaker{
@@ -39,18 +41,43 @@ func (d *Draft) Breaker() *v1alpha1.CircuitBreaker {
 		}
 		rule("deletes", v1alpha1.ResourceMatch{}, objects)
 	}
+	if d.ownsWorkloads() {
+		breaker.Spec.Rules = slices.Insert(breaker.Spec.Rules, 0, v1alpha1.BreakerRule{
+			Name: "restarts", Action: v1alpha1.ActionHold, Release: &v1alpha1.Release{Concurrent: 1},
+			Match: v1alpha1.Match{Effects: []v1alpha1.Effect{v1alpha1.Effect(rules.Restart)}, Unprompted: true},
+		})
+	}
 	return breaker
 }
 
 // Lines returns the config and the breaker as YAML, with the reasons as comments.
 func (d *Draft) Lines() ([]string, error) {
-	config := d.Config()
 	out := &document{}
-	out.add("# A preview of this config found nothing that the operator would do differently.")
+	if d.sharded() {
+		out.add("# A preview of this config found nothing that the operator would do differently.")
+	}
 	for _, note := range d.notes {
 		out.add("# " + note)
 	}
 	d.addSteps(out)
+	if d.sharded() {
+		d.addConfig(out)
+	}
+	out.add("---", "# This refuses nothing. It counts deletes against a tenth of today's objects in 10 minutes; once that has seen a",
+		"# busy day without a rule in the state WouldOpen, set mode: Enforce.")
+	if d.ownsWorkloads() {
+		out.add("# Restarts that answer no edit, as after an upgrade, will then go one owner at a time. `ctrlmesh hold list` shows them.")
+	}
+	encode(out, "", d.Breaker())
+	if d.Filter != nil {
+		out.add("---", fmt.Sprintf("# The operator lists %d of Helm's release Secrets, and did nothing differently without them.", d.hidden))
+		encode(out, "", d.Filter)
+	}
+	return out.lines, out.err
+}
+
+func (d *Draft) addConfig(out *document) {
+	config := d.Config()
 	out.add("apiVersion: "+config.APIVersion, "kind: "+config.Kind)
 	encode(out, "", map[string]map[string]string{"metadata": {"name": config.Name, "namespace": config.Namespace}})
 	out.add("spec:", "  # The workload's own selector.")
@@ -67,14 +94,6 @@ func (d *Draft) Lines() ([]string, error) {
 		encode(out, "  ", []v1alpha1.ShardedResources{e.ShardedResources})
 	}
 	encode(out, "  ", map[string]v1alpha1.Root{"root": config.Spec.Root})
-	out.add("---", "# This refuses nothing. It counts deletes against a tenth of today's objects in 10 minutes; once that has seen a",
-		"# busy day without a rule in the state WouldOpen, set mode: Enforce.")
-	encode(out, "", d.Breaker())
-	if d.Filter != nil {
-		out.add("---", fmt.Sprintf("# The operator lists %d of Helm's release Secrets, and did nothing differently without them.", d.hidden))
-		encode(out, "", d.Filter)
-	}
-	return out.lines, out.err
 }
 
 // document is YAML with comments.

@@ -119,3 +119,13 @@ func Get[T any](ctx context.Context, t *Tunnel, path string) (value T, err error
 	err = json.NewDecoder(body).Decode(&value)
 	return value, err
 }
+
+// Ask is Get through a tunnel of its own.
+func Ask[T any](ctx context.Context, config *rest.Config, clientset kubernetes.Interface, pod *corev1.Pod, path string) (value T, err error) {
+	t, err := Open(config, clientset, pod)
+	if err != nil {
+		return value, err
+	}
+	defer t.Close()
+	return Get[T](ctx, t, path)
+}

@@ -41,7 +41,7 @@ func permissionsByAccount(seen *observation, stored *ledger.Ledger) map[string]*
 		p.acks, p.sharded = append(p.acks, ledger.AckLeaseName(string(pod.UID))), p.sharded || entry.Config != ""
 		breakers, _ := stored.Traffic.For(string(pod.UID))
 		for _, breaker := range breakers {
-			if slices.ContainsFunc(breaker.Rules, func(rule rules.BreakerRule) bool { return rule.Shared }) {
+			if slices.ContainsFunc(breaker.Rules, func(rule rules.BreakerRule) bool { return rule.Shared }) || breaker.Holds() {
 				p.breakerBudgets = append(p.breakerBudgets, rules.BudgetLeaseName(breaker.UID))
 			}
 		}
@@ -69,7 +69,7 @@ func allow(group, resource string, names []string, verbs ...string) []rbacv1.Pol
 }
 
 func (p *permissions) breakerPolicy() []rbacv1.PolicyRule {
-	return allow(coordinationv1.GroupName, "leases", p.breakerBudgets, "get", "update")
+	return allow(coordinationv1.GroupName, "leases", p.breakerBudgets, "get", "watch", "update")
 }
 
 func (p *permissions) policy() []rbacv1.PolicyRule {

@@ -15,6 +15,7 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/meshpod"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/internal/trafficspec"
 )
@@ -107,6 +108,11 @@ func (s *snapshot) section(pods []corev1.Pod, acks map[string]*ledger.Ack) (rule
 		traffic.Pods = append(traffic.Pods, string(p.pods[i].UID))
 	}
 	const roundBytes = 32 // Compile adds a round to each breaker.
+	if slices.ContainsFunc(s.breakers, wantsHolds) || slices.ContainsFunc(s.ledger.Breakers, func(b rules.Breaker) bool { return b.Holds() }) {
+		for i := range p.pods {
+			traffic.Revisions = append(traffic.Revisions, meshpod.Revision(&p.pods[i]))
+		}
+	}
 	p.free = rules.MaxTrafficBytes - trafficspec.Size(traffic) - roundBytes*(len(s.breakers)+1)
 
 	// What is in force keeps its place, so that no newcomer pushes a working breaker out.
@@ -134,6 +140,10 @@ func (s *snapshot) section(pods []corev1.Pod, acks map[string]*ledger.Ack) (rule
 		}
 	}
 	return traffic, p.problems
+}
+
+func wantsHolds(breaker v1alpha1.CircuitBreaker) bool {
+	return slices.ContainsFunc(breaker.Spec.Rules, func(rule v1alpha1.BreakerRule) bool { return rule.Action == v1alpha1.ActionHold })
 }
 
 // packer deals out the section's bytes.

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/holds"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
@@ -57,7 +58,7 @@ func ensureLease(ctx context.Context, c client.Client, breaker *v1alpha1.Circuit
 	return lease, nil
 }
 
-// createLease starts from what status last said, so that deleting the Lease does not close an open breaker.
+// createLease starts from what status last said, so that deleting the Lease neither closes an open breaker nor frees a place.
 func createLease(ctx context.Context, c client.Client, key client.ObjectKey, breaker *v1alpha1.CircuitBreaker) (*coordinationv1.Lease, error) {
 	budgets := rules.Budgets{Round: roundOf(breaker.Status.ObservedReset), Rules: map[string]rules.Budget{}}
 	for _, rule := range breaker.Status.Rules {
@@ -72,7 +73,7 @@ func createLease(ctx context.Context, c client.Client, key client.ObjectKey, bre
 	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
 		Namespace: key.Namespace, Name: key.Name,
 		Labels:      map[string]string{podspec.ManagedLabel: budgetsLabel},
-		Annotations: map[string]string{rules.RoundsAnnotation: budgets.Round, rules.BudgetsAnnotation: encoded},
+		Annotations: map[string]string{rules.RoundsAnnotation: budgets.Round, rules.BudgetsAnnotation: encoded, holds.Annotation: holdsOfStatus(breaker).Encode()},
 		OwnerReferences: []metav1.OwnerReference{{
 			APIVersion: v1alpha1.GroupVersion.String(), Kind: "CircuitBreaker", Name: breaker.Name, UID: breaker.UID, Controller: new(true),
 		}},

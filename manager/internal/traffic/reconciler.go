@@ -31,7 +31,8 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/trafficspec"
 )
 
-// Setup adds the controller that writes the status of CircuitBreakers, FaultInjections and CacheFilters, a namespace at a time.
+// Setup adds the controller that writes the status of CircuitBreakers, FaultInjections and CacheFilters, and the one that releases
+// held owners. Both take a namespace at a time.
 func Setup(mgr ctrl.Manager) error {
 	byNamespace := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, object client.Object) []ctrl.Request {
 		return []ctrl.Request{{NamespacedName: client.ObjectKey{Name: object.GetNamespace()}}}
@@ -40,17 +41,21 @@ func Setup(mgr ctrl.Manager) error {
 	acksAndBudgets := predicate.NewPredicateFuncs(func(lease client.Object) bool {
 		return strings.HasPrefix(lease.GetName(), ledger.AckLeaseName("")) || strings.HasPrefix(lease.GetName(), rules.BudgetLeaseName(""))
 	})
-	return ctrl.NewControllerManagedBy(mgr).Named("traffic").
-		WithOptions(controller.Options{
-			RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[ctrl.Request](50*time.Millisecond, 10*time.Second),
-		}).
-		Watches(&v1alpha1.CircuitBreaker{}, byNamespace).
-		Watches(&v1alpha1.FaultInjection{}, byNamespace).
-		Watches(&v1alpha1.CacheFilter{}, byNamespace).
-		Watches(&corev1.Pod{}, byNamespace).
-		Watches(&corev1.ConfigMap{}, byNamespace).
-		Watches(&coordinationv1.Lease{}, byNamespace, builder.WithPredicates(acksAndBudgets)).
-		Complete(&reconciler{client: mgr.GetClient(), events: mgr.GetEventRecorder("ctrlmesh")})
+	build := func(name string, workers int) *builder.Builder {
+		return ctrl.NewControllerManagedBy(mgr).Named(name).
+			WithOptions(controller.Options{
+				MaxConcurrentReconciles: workers,
+				RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[ctrl.Request](50*time.Millisecond, 10*time.Second),
+			}).
+			Watches(&v1alpha1.CircuitBreaker{}, byNamespace).
+			Watches(&corev1.Pod{}, byNamespace).
+			Watches(&corev1.ConfigMap{}, byNamespace).
+			Watches(&coordinationv1.Lease{}, byNamespace, builder.WithPredicates(acksAndBudgets))
+	}
+	r := &reconciler{client: mgr.GetClient(), events: mgr.GetEventRecorder("ctrlmesh")}
+	return errors.Join(
+		build("traffic", 1).Watches(&v1alpha1.FaultInjection{}, byNamespace).Watches(&v1alpha1.CacheFilter{}, byNamespace).Complete(r),
+		build("holds", 4).Complete(&releaser{reconciler: r, cluster: mgr.GetAPIReader()}))
 }
 
 type reconciler struct {
@@ -70,6 +75,7 @@ type survey struct {
 
 // Reconcile takes a namespace as the request's name.
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	forgetHoldMetrics(req.Name)
 	snap, err := readSnapshot(ctx, r.client, req.Name)
 	var filters v1alpha1.CacheFilterList
 	if err = cmp.Or(err, r.client.List(ctx, &filters, client.InNamespace(req.Name))); err != nil || len(snap.breakers)+len(snap.injections)+len(filters.Items) == 0 {
@@ -114,7 +120,7 @@ func (r *reconciler) members(ctx context.Context, pods []corev1.Pod, acks map[st
 		if err := r.client.Get(ctx, key, &lease); client.IgnoreNotFound(err) != nil {
 			return nil, fmt.Errorf("read the Lease %s: %w", key, err)
 		}
-		m := member{name: pod.Name, labels: pod.Labels, filters: meshpod.Filters(pod), report: ledger.DecodeReport(lease.Annotations)}
+		m := member{name: pod.Name, revision: meshpod.Revision(pod), labels: pod.Labels, filters: meshpod.Filters(pod), report: ledger.DecodeReport(lease.Annotations)}
 		m.bypassed = m.report.Silent && meshpod.MayBypass(pod) && meshpod.Running(pod)
 		if ack, err := ledger.DecodeAck(lease.Annotations); err != nil {
 			m.report.Problem = err.Error()
@@ -150,6 +156,7 @@ func (r *reconciler) reportBreaker(ctx context.Context, s *survey, breaker *v1al
 			status.State = status.Rules[i].State
 		}
 		var more bool
+		reportHolds(&status, breaker, &inForce, lease, pods)
 		until := s.now.Truncate(spentEvery)
 		if status.State != old.State {
 			until = s.now
@@ -159,6 +166,7 @@ func (r *reconciler) reportBreaker(ctx context.Context, s *survey, breaker *v1al
 		}
 	}
 	status.Enforcement = enforcement(old.Enforcement, &want.Source, pods, known)
+	reportWorking(&status, breaker)
 	// Until every pod has this version, one of them may still be spending under a rule that it lacks.
 	if ready := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady).Reason; ready == reasonEnforced || ready == reasonNoPods {
 		err = ignoreStale(pruneBudgets(ctx, r.client, lease, budgets, &want, s.now))
@@ -171,6 +179,7 @@ func (r *reconciler) reportBreaker(ctx context.Context, s *survey, breaker *v1al
 		return ignoreStale(fmt.Errorf("write the status of CircuitBreaker %s: %w", breaker.Name, err))
 	}
 	r.announce(breaker, old.Rules)
+	r.announceRefusals(breaker, &old)
 	return err
 }
 

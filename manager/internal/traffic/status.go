@@ -37,11 +37,12 @@ type problem struct{ reason, message string }
 
 // member is a running meshed pod, with what its proxy last said.
 type member struct {
-	name    string
-	labels  labels.Set
-	ack     ledger.Ack
-	report  ledger.Report
-	filters rules.Filters
+	name     string
+	revision string
+	labels   labels.Set
+	ack      ledger.Ack
+	report   ledger.Report
+	filters  rules.Filters
 	// bypassed means that nothing shows the operator to use its proxy, and nothing forces it to.
 	bypassed bool
 }
@@ -111,6 +112,8 @@ func total(pods []member, uid, rule string) (sum rules.RuleAck) {
 		sum.Delayed += counts.Delayed
 		sum.Refused += counts.Refused
 		sum.Injected += counts.Injected
+		sum.Held += counts.Held
+		sum.LastRefused = rules.LatestRefusals(sum.LastRefused, counts.LastRefused)
 	}
 	return sum
 }
@@ -124,6 +127,9 @@ func ruleStatuses(entry *rules.Breaker, budgets *rules.Budgets, pods []member, n
 		counts := total(pods, entry.UID, rule.Name)
 		status := v1alpha1.BreakerRuleStatus{
 			Name: rule.Name, State: v1alpha1.StateActive, Matched: counts.Matched, Delayed: counts.Delayed, Refused: counts.Refused,
+		}
+		for _, r := range counts.LastRefused {
+			status.LastRefused = append(status.LastRefused, v1alpha1.RefusedRequest{Time: *stamp(r.Time), Verb: r.Verb, Resource: r.Resource, Namespace: r.Namespace, Name: r.Name})
 		}
 		if rule.Action == rules.Trip {
 			status.State = v1alpha1.StateClosed

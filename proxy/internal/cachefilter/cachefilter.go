@@ -40,7 +40,7 @@ func (f *Filter) Stage(r *http.Request, next http.RoundTripper) (*http.Response,
 	if len(f.Filters) > 0 && !info.DryRun && (info.Verb == request.Create && info.Subresource == "" || info.MayCreate()) {
 		return f.watchCreate(r, next)
 	}
-	if len(f.Filters) == 0 || !info.IsList() && !info.IsWatch() || info.Lookup || info.Lock {
+	if len(f.Filters) == 0 || !info.IsList() && !info.IsWatch() || info.Lookup && info.IsList() || info.Lock {
 		return next.RoundTrip(r)
 	}
 	rule := f.ruleFor(info, slices.Sorted(maps.Keys(f.Filters))...)

@@ -41,7 +41,7 @@ func OfDelete(resource string, object Object, orphan bool) (o Outcome) {
 	case resource == "pods" && Ready(object):
 		o.add(rules.Restart, 1)
 	case slices.Contains(Workloads, resource) && !orphan:
-		o.add(rules.ScaleDown, number(object, 0, "status", "readyReplicas")+number(object, 0, "status", "numberReady"))
+		o.add(rules.ScaleDown, readyPods(object))
 	}
 	return o
 }
@@ -69,6 +69,16 @@ func OfChange(resource string, before, after Object) (o Outcome) {
 func Replicas(workload Object) int64 {
 	return number(workload, number(workload, 0, "status", "desiredNumberScheduled"), "spec", "replicas")
 }
+
+func readyPods(workload Object) int64 {
+	return number(workload, 0, "status", "readyReplicas") + number(workload, 0, "status", "numberReady")
+}
+
+// Unready reports whether a workload has fewer ready pods than it wants.
+func Unready(workload Object) bool { return readyPods(workload) < Replicas(workload) }
+
+// Rolls reports whether a workload's controller replaces pods that have another template.
+func Rolls(workload Object) bool { return held(workload) < max(1, Replicas(workload)) }
 
 // held returns how many of a workload's pods its controller does not replace when the template changes.
 func held(workload Object) int64 {

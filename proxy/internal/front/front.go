@@ -3,8 +3,6 @@
 package front
 
 import (
-	"errors"
-	"io"
 	"maps"
 	"net/http"
 	"net/http/httputil"
@@ -99,7 +97,7 @@ func Write(w http.ResponseWriter, r *http.Request, resp *http.Response) error {
 	if err := flusher.Flush(); err != nil {
 		return err
 	}
-	return eachEvent(events, func(event []byte) error {
+	return events.Deliver(func(event []byte) error {
 		if _, err := w.Write(event); err != nil {
 			return err
 		}
@@ -126,21 +124,6 @@ func (o *responseWriter) begin() {
 func (o *responseWriter) Write(b []byte) (int, error) {
 	o.begin()
 	return o.w.Write(b)
-}
-
-func eachEvent(events *request.Events, send func([]byte) error) error {
-	for {
-		event, err := events.Next()
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err == nil {
-			err = send(event)
-		}
-		if err != nil {
-			return err
-		}
-	}
 }
 
 func dropHopHeaders(h http.Header) {

@@ -50,7 +50,7 @@ func (h *Handler) serveWebSocket(w http.ResponseWriter, r *http.Request) error {
 	if events.Format == wire.Protobuf {
 		kind = websocket.MessageBinary
 	}
-	err = eachEvent(events, func(event []byte) error { return conn.Write(ctx, kind, events.Format.Unframe(event)) })
+	err = events.Deliver(func(event []byte) error { return conn.Write(ctx, kind, events.Format.Unframe(event)) })
 	if err == nil {
 		_ = conn.Close(websocket.StatusNormalClosure, "")
 	} else if ctx.Err() == nil {

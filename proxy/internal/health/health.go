@@ -31,6 +31,8 @@ type Monitor struct {
 	State *state.State
 	// Answered is told of each lag as it ends.
 	Answered func(schema.GroupResource, time.Duration)
+	// Changed, unless nil, is told of each deletion, and of each new object or generation that is not known to be the operator's own.
+	Changed func(schema.GroupResource, *observe.Object)
 
 	mu        sync.Mutex
 	view      *ownership.View

@@ -95,6 +95,7 @@ func (f *follower) Delivered(item *observe.Object) {
 		r.objects.Delete(id)
 		r.waiting.Delete(id)
 		r.unmet.Delete(id)
+		f.changed(item)
 		return
 	}
 	before, known := r.objects.Get(id)
@@ -103,6 +104,7 @@ func (f *follower) Delivered(item *observe.Object) {
 	}
 	isNew := item.Event == watch.Added && !known || known && generation > before.generation
 	if isNew && !item.Initial && f.monitor.works(f.View) && !before.wrote(item.Version()) {
+		f.changed(item)
 		if r.waiting.begin(id, item.Version()); f.monitor.condition != "" {
 			r.unmet.begin(id, item.Version())
 		}
@@ -110,6 +112,12 @@ func (f *follower) Delivered(item *observe.Object) {
 	if unmet, found := r.unmet.Get(id); found && !item.Lacks(f.monitor.condition) {
 		r.unmet.Delete(id)
 		r.worst, r.answered = max(r.worst, time.Since(unmet.since)), r.answered || !isNew
+	}
+}
+
+func (f *follower) changed(item *observe.Object) {
+	if f.monitor.Changed != nil {
+		f.monitor.Changed(f.GroupResource(), item)
 	}
 }
 

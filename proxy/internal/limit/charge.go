@@ -68,7 +68,7 @@ func (a *admission) sharedRun(first *rule) []*rule {
 	run := []*rule{first}
 	for _, hit := range a.ahead {
 		switch r := &a.set.rules[hit.Rule]; {
-		case r.breaker != first.breaker || r.Action == rules.Allow || r.Action == rules.Deny || r.Action == rules.Trip && hit.Unbounded || r.knownOpen():
+		case r.breaker != first.breaker || r.Action != rules.Trip && r.Action != rules.Throttle || r.Action == rules.Trip && hit.Unbounded || r.knownOpen():
 			return run
 		case slices.Contains(a.applied, r.usage) || r.Action == rules.Trip && a.dryRun:
 		case r.Shared:

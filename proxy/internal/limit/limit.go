@@ -11,7 +11,9 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/hold"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/match"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/wake"
 )
 
 // Options connect the stage to its pod.
@@ -24,6 +26,10 @@ type Options struct {
 	Changed func()
 	// Screen returns the answer to a request that a later stage would not send on, or nil.
 	Screen func(*http.Request) *http.Response
+	// Holds decides on what Hold rules match.
+	Holds *hold.Keeper
+	// Wake makes the operator repeat a write.
+	Wake func([]wake.Target)
 }
 
 // Limiter enforces the breakers that it was last given.
@@ -64,7 +70,10 @@ type usage struct {
 
 	mu sync.Mutex
 	// budget is the pod's own, for a rule that is not shared.
-	budget rules.Budget
+	budget      rules.Budget
+	lastRefused []rules.Refusal
+	// paused is what a Deny on owners refused last.
+	paused []wake.Target
 }
 
 // New returns a Limiter with no breakers.
@@ -89,7 +98,7 @@ func (s *Limiter) Set(breakers []rules.Breaker) {
 			b.inherit(before, b.Rules[i].Name)
 			key := rules.BudgetKey(b.Rules[i].Name, b.Audit)
 			next.rules = append(next.rules, rule{&b.Rules[i], b, key, b.usages[key]})
-			matched = append(matched, match.Rule{Match: &b.Rules[i].Match, Permits: b.Rules[i].Action == rules.Allow})
+			matched = append(matched, match.Rule{Match: &b.Rules[i].Match, Permits: b.Rules[i].Action == rules.Allow, Action: b.Rules[i].Action})
 		}
 		if before.Version() != b.Version() && slices.ContainsFunc(b.Rules, func(r rules.BreakerRule) bool { return r.Shared }) {
 			b.shared.refresh()
@@ -99,6 +108,14 @@ func (s *Limiter) Set(breakers []rules.Breaker) {
 	next.matcher = match.New(matched)
 	s.current.Store(next)
 	close(old.replaced)
+	// The operator's backoff for an owner that was paused may be minutes by now.
+	for _, r := range old.rules {
+		r.mu.Lock()
+		if r.paused != nil && !slices.ContainsFunc(next.rules, func(now rule) bool { return now.usage == r.usage }) {
+			go s.opts.Wake(r.paused)
+		}
+		r.mu.Unlock()
+	}
 }
 
 // inherit takes over a rule's usages in both modes, and refills its budgets if the breaker was reset.
@@ -146,6 +163,12 @@ func (s *Limiter) Statuses() []Status {
 		r := &set.rules[i]
 		status := Status{Breaker: &r.breaker.Breaker, Rule: r.BreakerRule}
 		status.Counts = rules.RuleAck{Matched: r.matched.Load(), Delayed: r.delayed.Load(), Refused: r.refused.Load()}
+		r.mu.Lock()
+		status.Counts.LastRefused = r.lastRefused
+		r.mu.Unlock()
+		if r.Action == rules.Hold {
+			status.Counts.Held = s.opts.Holds.Held(status.Breaker, r.Name)
+		}
 		if budget := r.known(); r.Action == rules.Trip && budget.Open(r.RecoverAfter, now) {
 			status.Open, status.OpenedHere = true, budget.OpenedByUID == s.opts.Pod.UID
 			if !r.Shared {

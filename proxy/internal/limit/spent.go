@@ -11,6 +11,7 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/match"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/objects"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 )
 
@@ -38,6 +39,22 @@ func (a *admission) describe() rules.Spend {
 	}
 	a.described = spend
 	return spend
+}
+
+// noteRefusal remembers a request that a rule has refused or, in Audit mode, would have.
+func (a *admission) noteRefusal(r *rule) {
+	d := a.describe()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.lastRefused == nil {
+		a.opts.Changed()
+	}
+	r.lastRefused = rules.LatestRefusals(r.lastRefused, []rules.Refusal{{Time: d.Time, Verb: d.Verb, Resource: d.Resource, Namespace: d.Namespace, Name: d.Name}})
+	if info := request.From(a.ctx); r.Action == rules.Deny && len(r.Match.Owners) > 0 && !r.breaker.Audit && !info.DeletesContents() {
+		if tops, _ := objects.Of(info).Tops(r.Match.OwnerLabel); len(tops) > 0 {
+			r.paused = tops[0].Targets()
+		}
+	}
 }
 
 // settle notes what became of a request that has spent Trip budgets. resp is nil if there was no answer. If the fence has
@@ -69,6 +86,14 @@ func (a *admission) settle(resp *http.Response) {
 			a.spent = append(a.spent[max(0, len(a.spent)+1-rules.MaxSpent):], spend)
 		}
 	}
+}
+
+// refund gives back what the request has spent so far.
+func (a *admission) refund() {
+	for _, r := range a.spentOn {
+		r.refund()
+	}
+	a.spentOn = nil
 }
 
 func (r *rule) refund() {

@@ -27,6 +27,11 @@ const (
 // Stage is the breakers' place in the chain.
 func (s *Limiter) Stage(r *http.Request, next http.RoundTripper) (*http.Response, error) {
 	a := admission{Limiter: s, ctx: r.Context()}
+	defer func() {
+		for _, done := range a.released {
+			done()
+		}
+	}()
 	if refusal := a.admit(r); refusal != nil {
 		return refusal, nil
 	}
@@ -54,6 +59,8 @@ type admission struct {
 	// spentOn are the Trip rules whose budgets it has spent, and described is how their lists name it.
 	spentOn   []*rule
 	described rules.Spend
+	// released end its turns under Hold rules.
+	released []func()
 }
 
 // patience is how much longer Throttle rules may hold the request.
@@ -104,12 +111,15 @@ func (a *admission) applyAll(hits []match.Hit) *http.Response {
 			finished = rule.breaker
 		case !slices.Contains(a.applied, rule.usage):
 			a.applied = append(a.applied, rule.usage)
-			if refusal := a.apply(rule, hit); refusal != nil && !rule.breaker.Audit {
+			refusal := a.apply(rule, hit)
+			if refusal == nil {
+				continue
+			}
+			if a.noteRefusal(rule); !rule.breaker.Audit {
 				a.settle(refusal)
 				return request.Sign(refusal, "rule "+rule.breaker.Name+"/"+rule.Name)
-			} else if refusal != nil {
-				finished = rule.breaker
 			}
+			finished = rule.breaker
 		}
 	}
 	return nil
@@ -119,6 +129,20 @@ func (a *admission) applyAll(hits []match.Hit) *http.Response {
 func (a *admission) apply(r *rule, hit match.Hit) *http.Response {
 	r.matched.Add(1)
 	switch {
+	case r.Action == rules.Hold && a.refusedAhead():
+		return nil
+	case r.Action == rules.Hold:
+		why, done := a.opts.Holds.Admit(a.ctx, &r.breaker.Breaker, r.BreakerRule)
+		if done != nil {
+			a.released = append(a.released, done)
+		}
+		if why == "" {
+			return nil
+		}
+		if r.refused.Add(1); !r.breaker.Audit {
+			a.refund() // The operator will try again and again.
+		}
+		return a.forbid(r, why)
 	case r.Action == rules.Throttle:
 		return a.throttle(r)
 	case hit.Unbounded && request.From(a.ctx).DeletesContents():
@@ -148,6 +172,21 @@ func (a *admission) apply(r *rule, hit match.Hit) *http.Response {
 		describe(r.Rate), recovery, a.opts.Namespace, r.breaker.Name))
 }
 
+// refusedAhead reports whether a later rule is sure to refuse the request, which then must not take a Hold rule's place.
+func (a *admission) refusedAhead() bool {
+	var finished *breaker
+	for _, hit := range a.ahead {
+		switch r := &a.set.rules[hit.Rule]; {
+		case r.breaker == finished || r.breaker.Audit:
+		case r.Action == rules.Allow:
+			finished = r.breaker
+		case r.Action == rules.Deny || r.knownOpen():
+			return true
+		}
+	}
+	return false
+}
+
 // throttle never refuses a watch, since some clients' informers would stop for good.
 func (a *admission) throttle(r *rule) *http.Response {
 	remaining := maxWait
@@ -163,7 +202,7 @@ func (a *admission) throttle(r *rule) *http.Response {
 	case (v.ok || a.watch) && r.breaker.Audit:
 		return nil
 	case v.ok || a.watch:
-		return a.hold(r, min(v.wait, remaining))
+		return a.delay(r, min(v.wait, remaining))
 	case v.err != nil:
 		return a.unavailable(r, v.err)
 	default:
@@ -172,8 +211,8 @@ func (a *admission) throttle(r *rule) *http.Response {
 	}
 }
 
-// hold waits for a request's turn, or until its rule is deleted or changed. It refuses the request if the client left.
-func (a *admission) hold(r *rule, wait time.Duration) *http.Response {
+// delay waits for a request's turn, or until its rule is deleted or changed. It refuses the request if the client left.
+func (a *admission) delay(r *rule, wait time.Duration) *http.Response {
 	if wait <= 0 {
 		return nil
 	}

@@ -20,7 +20,7 @@ func (m *Matcher) WithCascades(info *request.Info, hits []Hit, sameGroup func(ru
 		for i := range group.entries {
 			e := &group.entries[i]
 			named := slices.ContainsFunc(direct, func(hit Hit) bool { return hit.Named && sameGroup(hit.Rule, e.rule) })
-			if !e.permits && !named && group.verbs.Match(request.Delete) && group.coversContents(e, info) {
+			if !e.permits && !named && group.verbs.Match(request.Delete) && group.coversContents(e, info) && e.narrowing.coversContents(info) {
 				hits = append(slices.Clip(hits), Hit{Rule: e.rule, Unbounded: true})
 			}
 		}

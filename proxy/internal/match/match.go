@@ -21,6 +21,8 @@ type Rule struct {
 	// Permits marks a rule that lets requests through. Where it is open what a request will touch, such a rule matches
 	// only if it covers every possibility, and any other rule if it covers one.
 	Permits bool
+	// Action is "" for a fault.
+	Action rules.Action
 }
 
 // Hit is a rule that matched, by its place in the list given to New.
@@ -51,7 +53,8 @@ type resourceEntry struct {
 	spec              *rules.ResourceMatch
 	namespaces, names glob.Set
 	// objects is nil without an objectSelector.
-	objects labels.Selector
+	objects   labels.Selector
+	narrowing *narrowing
 
 	rule    int
 	permits bool
@@ -81,10 +84,11 @@ func (e *resourceEntry) selects(info *request.Info) bool {
 func New(list []Rule) *Matcher {
 	m, groups := &Matcher{}, map[string]*entryGroup{}
 	for i, rule := range list {
+		narrowing := newNarrowing(rule)
 		for j := range rule.Match.Resources {
 			spec := &rule.Match.Resources[j]
 			entry := resourceEntry{spec: spec, rule: i, permits: rule.Permits, namespaces: glob.NewSet(spec.Namespaces...), names: glob.NewSet(spec.Names...)}
-			if spec.ObjectSelector != "" {
+			if entry.narrowing = narrowing; spec.ObjectSelector != "" {
 				entry.objects, _ = labels.Parse(spec.ObjectSelector) // Check has parsed it.
 			}
 			key := fmt.Sprintf("%q %q %q", spec.Groups, spec.Resources, spec.Verbs)
@@ -148,7 +152,8 @@ func (m *Matcher) Resource(info *request.Info) (hits []Hit) {
 			}
 			for i := range group.entries {
 				e := &group.entries[i]
-				if (e.names.Match(name) || collection && !e.permits) && e.namespaces.Match(info.Namespace) && (!lock || e.namesLock(name)) && e.selects(info) {
+				if (e.names.Match(name) || collection && !e.permits) && e.namespaces.Match(info.Namespace) && (!lock || e.namesLock(name)) &&
+					e.selects(info) && e.narrowing.fits(info) {
 					hits = append(hits, Hit{Rule: e.rule, Unbounded: collection && op.verb == request.Delete, Named: slices.Contains(e.spec.Resources, op.resource)})
 				}
 			}

@@ -12,14 +12,17 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/keys"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/prompt"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 )
 
 // Source serves one pod. Its zero value is ready to use.
 type Source struct {
 	// Keys are those of the objects that the operator has been given.
-	Keys  keys.Store
-	kinds kinds
+	Keys keys.Store
+	// Prompts are the edits that the operator has been given.
+	Prompts   prompt.Tracker
+	discovery discovery
 }
 
 // Object is the object of one request, or the objects of a deletecollection.
@@ -29,6 +32,8 @@ type Object struct {
 	next   http.RoundTripper
 
 	stored *Stored
+	chains *chains
+	impact *Impact
 	// Asked are the selectors that its labels have been tried against.
 	Asked []labels.Selector
 }

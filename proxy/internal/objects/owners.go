@@ -53,45 +53,51 @@ func (o *Object) resolve(reference metav1.OwnerReference, namespace string) (own
 	if err != nil {
 		return owner, false, nil // No such owner can exist.
 	}
+	resource, served, err := o.served(version, func(r metav1.APIResource) bool { return r.Kind == reference.Kind })
+	if !resource.Namespaced {
+		namespace = ""
+	}
+	r := o.about(version.WithResource(resource.Name), namespace)
+	read := sync.OnceValue(func() Stored { return readMetadata(r, o.next, reference.Name) })
+	return Owner{OwnerReference: reference, Resource: version.WithResource(resource.Name).GroupResource(), Namespace: namespace, Stored: read}, served, err
+}
+
+// about returns a request with the operator's credentials, from which lookups of another resource can be made.
+func (o *Object) about(resource schema.GroupVersionResource, namespace string) *http.Request {
 	info := *o.info()
-	info.APIPrefix, info.APIGroup, info.APIVersion, info.Resource, info.Namespace, info.Lock = "apis", version.Group, version.Version, "", "", false
-	if version.Group == "" {
+	info.APIPrefix, info.APIGroup, info.APIVersion, info.Resource = "apis", resource.Group, resource.Version, resource.Resource
+	if info.Namespace, info.Lock = namespace, false; resource.Group == "" {
 		info.APIPrefix = "api"
 	}
-	r := o.r.WithContext(request.With(o.r.Context(), &info))
-	resource, served, err := o.source.kinds.find(r, o.next, version.WithKind(reference.Kind))
-	if info.Resource = resource.Name; resource.Namespaced {
-		info.Namespace = namespace
-	}
-	read := sync.OnceValue(func() Stored { return readMetadata(r, o.next, reference.Name) })
-	return Owner{OwnerReference: reference, Resource: info.GroupResource(), Namespace: info.Namespace, Stored: read}, served, err
+	return o.r.WithContext(request.With(o.r.Context(), &info))
 }
 
-// kinds remembers which resource each kind is served as.
-type kinds struct {
+// discovery remembers the resources of each group and version.
+type discovery struct {
 	mu    sync.Mutex
-	known map[schema.GroupVersionKind]metav1.APIResource
+	known map[schema.GroupVersion][]metav1.APIResource
 }
 
-// find takes a request whose Info names the kind's group and version, and no resource.
-func (k *kinds) find(r *http.Request, next http.RoundTripper, kind schema.GroupVersionKind) (metav1.APIResource, bool, error) {
-	k.mu.Lock()
-	resource, known := k.known[kind]
-	k.mu.Unlock()
-	if known {
-		return resource, true, nil
+// served finds a resource. It asks the apiserver only for one that it does not remember.
+func (o *Object) served(version schema.GroupVersion, wanted func(metav1.APIResource) bool) (resource metav1.APIResource, found bool, err error) {
+	fits := func(r metav1.APIResource) bool { return wanted(r) && !strings.Contains(r.Name, "/") }
+	d := &o.source.discovery
+	d.mu.Lock()
+	list := metav1.APIResourceList{APIResources: d.known[version]}
+	d.mu.Unlock()
+	if !slices.ContainsFunc(list.APIResources, fits) {
+		list.APIResources = nil
+		_, err = get(request.NewLookup(o.about(version.WithResource(""), ""), "", nil, "application/json"), o.next, &list)
 	}
-	var list metav1.APIResourceList
-	_, err := get(request.NewLookup(r, "", nil, "application/json"), next, &list)
-	i := slices.IndexFunc(list.APIResources, func(r metav1.APIResource) bool { return r.Kind == kind.Kind && !strings.Contains(r.Name, "/") })
+	i := slices.IndexFunc(list.APIResources, fits)
 	if i < 0 {
 		return resource, false, err
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.known == nil {
-		k.known = map[schema.GroupVersionKind]metav1.APIResource{}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.known == nil {
+		d.known = map[schema.GroupVersion][]metav1.APIResource{}
 	}
-	k.known[kind] = list.APIResources[i]
+	d.known[version] = list.APIResources
 	return list.APIResources[i], true, nil
 }

@@ -66,6 +66,7 @@ func Stage(pod *state.State, observers ...Observer) request.Stage {
 		var stream *Stream
 		if seen.IsList() || seen.IsWatch() {
 			stream = newStream(seen.Info, pod, observers)
+			stream.Request, stream.Next = r, next
 		}
 		resp, err := next.RoundTrip(r)
 		seen.Took = time.Since(seen.Sent)

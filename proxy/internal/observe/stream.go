@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -22,6 +23,12 @@ type Stream struct {
 	// View is nil unless the pod is sharded, and Split unless the resource is too.
 	View  *ownership.View
 	Split *ownership.Resource
+	// Request is the operator's, and Next the rest of the chain. Events is nil for a list.
+	Request *http.Request
+	Next    http.RoundTripper
+	Events  *request.Events
+	// Position is the resourceVersion up to which a watch has been delivered.
+	Position atomic.Uint64
 
 	// followers are found at the first object, by when the view that the stream is served under is in force.
 	followers func() []Follower
@@ -45,8 +52,11 @@ func (s *Stream) Identity(o *Object) ownership.Object {
 }
 
 func newStream(info *request.Info, pod *state.State, observers []Observer) *Stream {
-	_, resumes := info.StartingPoint()
+	start, resumes := info.StartingPoint()
 	s := &Stream{Info: info, Afresh: !resumes, current: Object{Initial: !resumes || info.IsList()}}
+	if resumes {
+		s.Position.Store(start)
+	}
 	s.followers = sync.OnceValue(func() (followers []Follower) {
 		if access := pod.Snapshot().Access; access != nil {
 			s.View, s.Split = access.View, access.View.Layout.Resource(info.GroupResource())
@@ -74,19 +84,23 @@ func (s *Stream) deliver(item wire.Item) {
 
 // follow has a successful response's objects delivered as the operator reads them.
 func (s *Stream) follow(resp *http.Response) {
+	s.Events = request.EventsOf(resp)
 	followers := s.followers()
 	if len(followers) == 0 {
 		return
 	}
-	keep := func(item wire.Item) wire.Verdict { s.deliver(item); return wire.Drop }
-	if events := request.EventsOf(resp); events != nil {
-		filter := wire.EventFilter{Keep: keep, Bookmark: func() { s.current.Initial = false }}
-		events.Edit(func(format wire.Format, event []byte) ([]byte, error) {
+	if s.Events != nil {
+		advance := func(version uint64) { s.Position.Store(max(s.Position.Load(), version)) }
+		filter := wire.EventFilter{
+			Keep:     func(item wire.Item) wire.Verdict { s.deliver(item); advance(item.Version()); return wire.Drop },
+			Bookmark: func(version uint64) { s.current.Initial = false; advance(version) },
+		}
+		s.Events.Edit(func(format wire.Format, event []byte) ([]byte, error) {
 			_, _ = filter.Filter(format, event) // An event that cannot be read is for the operator to judge.
 			return event, nil
 		})
 	} else if s.IsList() && !s.Listed.Taken {
-		scanAside(resp, keep)
+		scanAside(resp, func(item wire.Item) wire.Verdict { s.deliver(item); return wire.Drop })
 	}
 	request.OnClose(resp, func() {
 		for _, follower := range followers {

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -17,6 +18,44 @@ type Events struct {
 	Format wire.Format
 	// Next returns one event with its framing, valid until the next call. The error is io.EOF only at an orderly end.
 	Next func() ([]byte, error)
+
+	// sending is held while an event is written to the client. send is nil unless Deliver is running.
+	sending sync.Mutex
+	send    func([]byte) error
+}
+
+// Deliver sends each event to the client, until the watch ends.
+func (e *Events) Deliver(send func([]byte) error) error {
+	setSend := func(send func([]byte) error) {
+		e.sending.Lock()
+		defer e.sending.Unlock()
+		e.send = send
+	}
+	setSend(send)
+	defer setSend(nil)
+	for {
+		event, err := e.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err == nil {
+			e.sending.Lock()
+			err = send(event)
+			e.sending.Unlock()
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// Insert sends one more event, between two of the watch's own, if it is still wanted by then.
+func (e *Events) Insert(event []byte, wanted func() bool) {
+	e.sending.Lock()
+	defer e.sending.Unlock()
+	if e.send != nil && wanted() {
+		_ = e.send(event) // Deliver meets the same error.
+	}
 }
 
 // Read makes Events a body. It always fails, since a reader of bytes would cut events in two.

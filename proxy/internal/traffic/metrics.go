@@ -12,13 +12,14 @@ var (
 	throttledDesc = prometheus.NewDesc("ctrlmesh_proxy_throttled_requests_total", "Requests that a Throttle rule delayed, or in Audit mode would have.", ruleLabels, nil)
 	refusedDesc   = prometheus.NewDesc("ctrlmesh_proxy_refused_requests_total", "Requests that a breaker's rule refused, or in Audit mode would have.", ruleLabels, nil)
 	openDesc      = prometheus.NewDesc("ctrlmesh_proxy_breaker_open", "1 while this pod knows a Trip rule to be open.", ruleLabels, nil)
+	heldDesc      = prometheus.NewDesc("ctrlmesh_proxy_held_owners", "Owners whose writes a Hold rule holds, or in Audit mode would have.", ruleLabels, nil)
 	waitingDesc   = prometheus.NewDesc("ctrlmesh_proxy_waiting_requests", "Requests that Throttle rules hold now.", nil, nil)
 	faultedDesc   = prometheus.NewDesc("ctrlmesh_proxy_faulted_requests_total", "Requests that a fault hit.", []string{"injection", "fault", "effect"}, nil)
 )
 
 // Describe implements prometheus.Collector.
 func (*Traffic) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{matchedDesc, throttledDesc, refusedDesc, openDesc, waitingDesc, faultedDesc} {
+	for _, desc := range []*prometheus.Desc{matchedDesc, throttledDesc, refusedDesc, openDesc, heldDesc, waitingDesc, faultedDesc} {
 		descs <- desc
 	}
 }
@@ -41,6 +42,8 @@ func (t *Traffic) Collect(metrics chan<- prometheus.Metric) {
 		switch {
 		case s.Rule.Action == rules.Throttle:
 			send(throttledDesc, prometheus.CounterValue, s.Counts.Delayed)
+		case s.Rule.Action == rules.Hold:
+			send(heldDesc, prometheus.GaugeValue, int64(s.Counts.Held))
 		case s.Open:
 			send(openDesc, prometheus.GaugeValue, 1)
 		case s.Rule.Action == rules.Trip:

@@ -2,29 +2,37 @@
 package traffic
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"sync"
 
+	"ctrlmesh.dev/ctrlmesh/internal/holds"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/egress"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/fault"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/hold"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/limit"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/prompt"
 )
 
-// maxCounted and maxTripped keep a report within the 256 KiB that annotations may take, since the acknowledgement shares
+// These numbers of rules keep a report within the 256 KiB that annotations may take, since the acknowledgement shares
 // them. The metrics have every rule.
-const maxCounted, maxTripped = 1000, 16
+const maxCounted, maxTripped, maxWithRefusals = 1000, 16, 16
 
 // Traffic holds the stages that breakers and faults configure.
 type Traffic struct {
 	PodUID string
 	Faults *fault.Injector
 	Limits *limit.Limiter
+	Holds  *hold.Keeper
+	// Prompts is switched on while a rule needs it.
+	Prompts *prompt.Tracker
 	// Egress is nil in a pod without egress.
 	Egress *egress.Server
 
@@ -51,6 +59,8 @@ func (t *Traffic) Apply(stored *ledger.Ledger) error {
 		func(i *rules.Injection) *rules.Source { return &i.Source }, (*rules.Injection).Check)
 
 	if !maps.EqualFunc(sources, t.sources, func(a, b rules.SourceAck) bool { return a.Version == b.Version && a.Unreadable == b.Unreadable }) {
+		t.Prompts.On.Store(needPrompts(breakers, injections))
+		t.Holds.Set(breakers, stored.Traffic.RevisionOf(uid))
 		t.Limits.Set(breakers)
 		t.Faults.Set(injections)
 		if t.Egress != nil {
@@ -60,6 +70,19 @@ func (t *Traffic) Apply(stored *ledger.Ledger) error {
 		t.noteUncovered()
 	}
 	return errors.Join(breakersErr, injectionsErr)
+}
+
+func needPrompts(breakers []rules.Breaker, injections []rules.Injection) bool {
+	return slices.ContainsFunc(breakers, func(b rules.Breaker) bool {
+		return slices.ContainsFunc(b.Rules, func(r rules.BreakerRule) bool { return r.Match.Unprompted || r.Action == rules.Hold })
+	}) || slices.ContainsFunc(injections, func(i rules.Injection) bool {
+		return slices.ContainsFunc(i.Faults, func(f rules.Fault) bool { return f.Match.Unprompted })
+	})
+}
+
+// ServeHTTP lists all held owners.
+func (t *Traffic) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
+	_ = json.NewEncoder(w).Encode(t.Holds.Entries()) // A client that has gone needs no answer.
 }
 
 // readable returns the entries to put in force, and notes their versions in acks.
@@ -114,13 +137,19 @@ func (t *Traffic) noteUncovered() {
 func (t *Traffic) Report(whole *ledger.Report) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	report := rules.TrafficAck{Sources: maps.Clone(t.sources)}
-	counted := 0
+	held := t.Holds.Entries()
+	report := rules.TrafficAck{Sources: maps.Clone(t.sources), Holds: held[:min(len(held), holds.MaxReported)]}
+	counted, withRefusals := 0, 0
 	count := func(uid, name string, counts rules.RuleAck) {
 		if counts.Matched == 0 || counted == maxCounted {
 			return
 		}
-		counted++
+		if counted++; counts.LastRefused != nil {
+			withRefusals++
+		}
+		if withRefusals > maxWithRefusals {
+			counts.LastRefused = nil
+		}
 		source := report.Sources[uid]
 		if source.Rules == nil {
 			source.Rules = map[string]rules.RuleAck{}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"strconv"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -89,8 +90,8 @@ type EventFilter struct {
 	// Table says that the watch may be of a Table. Only its first event names the columns, so if that one is
 	// dropped they are moved to the next.
 	Table bool
-	// Bookmark, unless nil, is called for each one.
-	Bookmark func()
+	// Bookmark, unless nil, is called with the resourceVersion of each one.
+	Bookmark func(version uint64)
 
 	columns []byte
 	begun   bool
@@ -107,11 +108,13 @@ func (f *EventFilter) Filter(format Format, event []byte) ([]byte, error) {
 	if err == nil && !aboutNoObject(typ) {
 		verdict, err = id.judged(f.Keep, format, typ)
 	} else if f.Bookmark != nil && string(typ) == string(watch.Bookmark) {
-		f.Bookmark()
+		f.Bookmark(eventVersion(format, event))
 	}
 	switch verdict {
 	case PassAsAdded:
 		event, err = withType(format, event, watch.Added)
+	case PassAsModified:
+		event, err = withType(format, event, watch.Modified)
 	case PassAsDeleted:
 		event, err = withType(format, event, watch.Deleted)
 	}
@@ -145,6 +148,16 @@ func (f *EventFilter) moveColumns(event []byte, kept bool) []byte {
 	}
 	f.begun = true
 	return slices.Concat(event[:start], f.columns, event[c.i:])
+}
+
+// eventVersion returns the resourceVersion of an event's object, or 0.
+func eventVersion(format Format, event []byte) uint64 {
+	if format == Protobuf {
+		object, _ := field(format.Unframe(event), eventObject, extensionRaw)
+		return Peek(protobufType, object).Version()
+	}
+	version, _ := strconv.ParseUint(jsonText(event, "object", "metadata", "resourceVersion"), 10, 64)
+	return version
 }
 
 func aboutNoObject(eventType []byte) bool {

@@ -22,11 +22,12 @@ type Item struct {
 // Verdict says what becomes of an Item.
 type Verdict int
 
-// The verdicts. The last two change an event's type, and are for watches only.
+// The verdicts. The last three change an event's type, and are for watches only.
 const (
 	Drop Verdict = iota
 	Pass
 	PassAsAdded
+	PassAsModified
 	PassAsDeleted
 )
 
