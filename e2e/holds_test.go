@@ -146,7 +146,7 @@ func upgradeTwoAtATime(t *testing.T, style upgradeStyle, owners int) {
 	h := newHolding(t, "two", owners, style.replicas, style.args...)
 	if h.Replicas = style.shards; style.shards > 1 {
 		h.Apply(h.Namespace, fmt.Sprintf(`{apiVersion: ctrlmesh.dev/v1alpha1, kind: ShardingConfig, metadata: {name: quirks}, spec: {
-			selector: {matchLabels: {app: quirks}}, leaderElection: {name: quirks}, root: {shards: 3}, resources: [{apiGroups: [%s], resources: [databases]},
+			selector: {matchLabels: {app: quirks}}, leaderElection: {type: Lease, name: quirks}, root: {shards: 3}, resources: [{apiGroups: [%s], resources: [databases]},
 			{apiGroups: [apps], resources: [statefulsets]}, {apiGroups: [""], resources: [pods, services, configmaps]}]}}`, h.Group))
 		h.Run(h.args...)
 	}

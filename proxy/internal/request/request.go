@@ -265,6 +265,7 @@ func NewLookup(r *http.Request, name string, query url.Values, accept string) *h
 	lookup.URL = &url.URL{Path: path.Join(info.CollectionPath(info.ObjectNamespace()), name), RawQuery: query.Encode()}
 	lookup.Header.Set("Accept", accept)
 	lookup.Header.Del("Accept-Encoding")
+	lookup.Header.Del("Content-Type") // Discovery refuses that of a patch.
 	return lookup
 }
 
