@@ -191,9 +191,9 @@ func TestACopyIsHarmlessWhateverFails(t *testing.T) {
 	c.Apply(ns, fmt.Sprintf(unruly, "iptables", server, endpoint))
 	runCopies(t.Context(), ns, "", "preview", "unruly", "--for=6s").require(t, 1, "packets to other systems were rejected", "It is looping")
 	awaitCopies := func() (pods []corev1.Pod) {
-		c.Await("two running copies", func() error {
+		c.Await("three running copies", func() error {
 			pods = slices.DeleteFunc(c.Pods(ns, preview.Label), func(p corev1.Pod) bool { return p.DeletionTimestamp != nil || p.Status.Phase != corev1.PodRunning })
-			if len(pods) != 2 {
+			if len(pods) != 3 {
 				return fmt.Errorf("there are %d", len(pods))
 			}
 			return nil

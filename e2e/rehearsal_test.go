@@ -138,7 +138,7 @@ func TestPreviewFollowsAVersionThroughItsSteps(t *testing.T) {
 	r.preview(version("finalizer", "two-step", "read-your-writes", "--version=2", "--write=apply")).require(t, 2,
 		"Restarts 2 StatefulSets, 2 pods; deletes 1 ConfigMap;", "status.migrated", "metadata.finalizers")
 
-	result := r.preview(version("on-delete", "password", "--version=2", "--write=strategic"), "-o", "markdown")
+	result := r.preview(version("on-delete", "password", "--version=2"), "-o", "markdown")
 	result.require(t, 2, "**Restarts nothing; deletes nothing;", "2 StatefulSets would be changed", `+     "db://admin:(hidden)"`)
 	require.NotContains(t, result.out, "generated-")
 

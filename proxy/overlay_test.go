@@ -3,8 +3,6 @@ package proxy_test
 import (
 	"encoding/json"
 	"fmt"
-	applymetav1 "k8s.io/client-go/applyconfigurations/meta/v1"
-	"k8s.io/client-go/informers"
 	"maps"
 	"math/rand/v2"
 	"net/http"
@@ -17,10 +15,13 @@ import (
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	applyv1 "k8s.io/client-go/applyconfigurations/core/v1"
+	applymetav1 "k8s.io/client-go/applyconfigurations/meta/v1"
+	"k8s.io/client-go/informers"
 
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/preview"
@@ -149,4 +150,38 @@ func TestTheOverlayIsBounded(t *testing.T) {
 		code, text := p.do("POST", "/api/v1/namespaces/"+m.ns+"/configmaps", fmt.Sprintf(`{"metadata":{"name":"c%d"},"data":{"a":"%s"}}`, i, strings.Repeat("x", 1<<20-1000)))
 		require.Equal(t, http.StatusCreated, code, "%.200s", text)
 	}
+}
+
+func TestACopyMayReferToWhatOnlyItHasMade(t *testing.T) {
+	t.Parallel()
+	m, ctx := newMesh(t), t.Context()
+	p := m.startCopy(preview.Spec{})
+	_, err := m.admin.RbacV1().ClusterRoles().Create(ctx, &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: m.ns}, Rules: []rbacv1.PolicyRule{
+		{APIGroups: []string{rbacv1.GroupName}, Resources: []string{"roles", "rolebindings"}, Verbs: []string{"create", "get"}},
+	}}, metav1.CreateOptions{})
+	require.NoError(t, err)
+	binding := func(name, kind, role string) *rbacv1.RoleBinding {
+		return &rbacv1.RoleBinding{
+			ObjectMeta: metav1.ObjectMeta{Name: name}, RoleRef: rbacv1.RoleRef{Kind: kind, Name: role}, Subjects: []rbacv1.Subject{{Kind: "ServiceAccount", Name: "modest"}},
+		}
+	}
+	_, err = m.admin.RbacV1().RoleBindings(m.ns).Create(ctx, binding("modest", "ClusterRole", m.ns), metav1.CreateOptions{})
+	require.NoError(t, err)
+	p.config.BearerToken = env.Token(t, m.ns, "modest") // An account that may not bind everything has its Role looked up.
+	for name, format := range map[string]string{"a": protobuf, "b": "application/json"} {
+		rbac := p.clientFor(format).RbacV1()
+		await(t, "the permission", func() bool {
+			_, err := rbac.Roles(m.ns).Create(ctx, &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{Name: "role-" + name}}, metav1.CreateOptions{})
+			return err == nil
+		})
+		_, err = rbac.RoleBindings(m.ns).Create(ctx, binding(name, "Role", "role-"+name), metav1.CreateOptions{})
+		require.NoError(t, err)
+		_, err = rbac.RoleBindings(m.ns).Create(ctx, binding(name+"-astray", "Role", "none"), metav1.CreateOptions{})
+		require.Error(t, err)
+	}
+	actions := map[string]preview.Action{}
+	for _, f := range p.report().Findings {
+		actions[f.Name] = f.Action
+	}
+	require.Subset(t, actions, map[string]preview.Action{"a": preview.Create, "b": preview.Create, "a-astray": preview.Fail, "b-astray": preview.Fail})
 }

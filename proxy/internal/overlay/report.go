@@ -20,6 +20,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/diff"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/effect"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 )
 
 const maxFailures = 1000
@@ -30,7 +31,7 @@ func (c *call) noteResult(id preview.Object, result answer) {
 	switch code := result.StatusCode; {
 	case result.status.Reason == metav1.StatusReasonAlreadyExists && result.object == nil:
 		c.noteFailure(id, "it exists already, and this copy does not seem to see it")
-	case code == http.StatusConflict || code == http.StatusNotFound || code == http.StatusTooManyRequests:
+	case code == http.StatusConflict || code == http.StatusNotFound && (c.info.Verb != request.Create || c.info.Subresource != "") || code == http.StatusTooManyRequests:
 	case code < http.StatusMultipleChoices && result.status.Reason != "":
 		c.noteFailure(id, "")
 	case code >= http.StatusMultipleChoices && (id.Resource == "secrets" || result.status.Message == ""): // The message may quote a value.

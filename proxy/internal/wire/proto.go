@@ -4,6 +4,8 @@ import (
 	"bytes"
 
 	"google.golang.org/protobuf/encoding/protowire"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 )
 
 // magic begins every object in Kubernetes' protobuf encoding. A runtime.Unknown follows it.
@@ -117,4 +119,13 @@ func protoIdentity(object []byte) (id identity, err error) {
 	}
 	id.namespace, err = field(meta, metaNamespace)
 	return id, err
+}
+
+// ProtoType returns the apiVersion and kind of an encoded object, which are empty if they cannot be read.
+func ProtoType(encoded []byte) metav1.TypeMeta {
+	var t runtime.TypeMeta
+	unknown, _ := envelope(encoded)
+	raw, _ := field(unknown, unknownType)
+	_ = t.Unmarshal(raw)
+	return metav1.TypeMeta{APIVersion: t.APIVersion, Kind: t.Kind}
 }
