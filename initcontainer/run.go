@@ -30,7 +30,8 @@ func Run(ctx context.Context, pod podspec.Runtime, out io.Writer) error {
 		}
 		return nil
 	}
-	return fmt.Errorf("iptables cannot redirect this pod's apiserver connections; annotate the pod template with ctrlmesh.dev/redirect: env to do without it\n%w", errors.Join(failures...))
+	return fmt.Errorf("iptables cannot redirect this pod's apiserver connections; annotate the pod template with ctrlmesh.dev/redirect: env to do without it\n%w",
+		errors.Join(failures...))
 }
 
 func redirect(ctx context.Context, b backend, pod podspec.Runtime) error {

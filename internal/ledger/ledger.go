@@ -284,3 +284,6 @@ func (l *Ledger) LayoutsInUse() map[string]bool {
 	}
 	return used
 }
+
+// MayBeWriting reports whether the pod has a grant, may still be using an earlier one, or has one that is not known.
+func (p *Pod) MayBeWriting() bool { return len(p.Grant)+len(p.Held) > 0 || p.Unknown }

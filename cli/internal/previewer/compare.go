@@ -226,7 +226,7 @@ func (r *Result) noteUnseen(change *Change, candidates []*Copy) {
 	var awaited, read []string
 	for _, f := range r.Findings {
 		if f.Pods > 0 && f.Action != preview.Delete || f.Action == preview.Create && slices.Contains(needOthers, f.Resource) {
-			awaited = append(awaited, f.Object.String())
+			awaited = append(awaited, f.String())
 		}
 	}
 	if len(awaited) > 0 {

@@ -37,7 +37,7 @@ func (p *Previewer) Each(ctx context.Context, name schema.GroupResource, visit f
 			list = &metav1.PartialObjectMetadataList{}
 		}
 		list.GetObjectKind().SetGroupVersionKind(schema.GroupVersionKind{Group: served.Group, Version: served.Version, Kind: served.Kind + "List"})
-		if err := p.Client.List(ctx, list, client.Limit(pageSize), client.Continue(token)); err != nil {
+		if err := p.List(ctx, list, client.Limit(pageSize), client.Continue(token)); err != nil {
 			return fmt.Errorf("list %s: %w", name, err)
 		}
 		if err := meta.EachListItem(list, func(item runtime.Object) error {

@@ -162,7 +162,7 @@ func (p *Previewer) dryRunGroups(ctx context.Context) ([]string, error) {
 	services := &unstructured.UnstructuredList{}
 	services.SetAPIVersion("apiregistration.k8s.io/v1")
 	services.SetKind("APIServiceList")
-	if err := p.Client.List(ctx, services); err != nil {
+	if err := p.List(ctx, services); err != nil {
 		return nil, fmt.Errorf("a preview must know which APIs are aggregated, since those may ignore a dry run: %w", err)
 	}
 	groups := p.Resources.Groups()
@@ -183,7 +183,7 @@ func (p *Previewer) create(ctx context.Context, c *Copy, pod *corev1.Pod) error 
 	}
 	const noPreview = "the mesh's webhook is not installed, is too old to know previews, or leaves this namespace out: run `ctrlmesh install`"
 	admitted := pod.DeepCopy()
-	switch err := p.Client.Create(ctx, admitted, client.DryRunAll); {
+	switch err := p.Create(ctx, admitted, client.DryRunAll); {
 	case apierrors.IsInvalid(err) && strings.Contains(err.Error(), preview.Volume):
 		return errors.New(noPreview)
 	case err != nil:
@@ -192,13 +192,13 @@ func (p *Previewer) create(ctx context.Context, c *Copy, pod *corev1.Pod) error 
 	if sidecar := meshpod.Sidecar(admitted); sidecar == nil || !slices.ContainsFunc(sidecar.Env, func(v corev1.EnvVar) bool { return v.Name == preview.Env }) {
 		return errors.New(noPreview)
 	}
-	if err := p.Client.Create(ctx, pod); err != nil {
+	if err := p.Create(ctx, pod); err != nil {
 		return err
 	}
 	c.Pod = pod.Name
 	for _, standIn := range standIns {
 		standIn.SetOwnerReferences([]metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID}})
-		err = errors.Join(err, p.Client.Create(ctx, standIn))
+		err = errors.Join(err, p.Create(ctx, standIn))
 	}
 	return err
 }

@@ -190,7 +190,7 @@ func (d *Draft) may(ctx context.Context, p *previewer.Previewer, name schema.Gro
 			Groups:             []string{"system:serviceaccounts", "system:serviceaccounts:" + d.Namespace, "system:authenticated"},
 			ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: namespace, Verb: verb, Group: name.Group, Resource: name.Resource, Subresource: subresource},
 		}}
-		if err := p.Client.Create(ctx, review); err != nil {
+		if err := p.Create(ctx, review); err != nil {
 			return false, fmt.Errorf("ask what the operator may write: %w", err)
 		}
 		if review.Status.Allowed {

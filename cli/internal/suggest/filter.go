@@ -29,7 +29,7 @@ func (d *Draft) proposeFilter(ctx context.Context, p *previewer.Previewer, reads
 	}
 	releases := &metav1.PartialObjectMetadataList{}
 	releases.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("SecretList"))
-	if err := p.Client.List(ctx, releases, client.MatchingFields{"type": helmRelease}); err != nil {
+	if err := p.List(ctx, releases, client.MatchingFields{"type": helmRelease}); err != nil {
 		d.notes = append(d.notes, fmt.Sprintf("No CacheFilter was considered, since Helm's releases could not be listed: %v", err))
 		return nil
 	}

@@ -31,7 +31,8 @@ func (d *Draft) Breaker() *v1alpha1.CircuitBreaker {
 	}
 	for _, e := range d.entries {
 		if e.deletable {
-			rule(strings.TrimRight(fmt.Sprintf("%.63s", strings.ReplaceAll(e.name.String(), ".", "-")), "-"), v1alpha1.ResourceMatch{APIGroups: e.APIGroups, Resources: e.Resources}, len(e.objects))
+			rule(strings.TrimRight(fmt.Sprintf("%.63s", strings.ReplaceAll(e.name.String(), ".", "-")), "-"),
+				v1alpha1.ResourceMatch{APIGroups: e.APIGroups, Resources: e.Resources}, len(e.objects))
 		}
 	}
 	if len(breaker.Spec.Rules) == 0 {

@@ -129,7 +129,7 @@ func (r *reconciler) isAbandoned(ctx context.Context, holder ledger.Holder) (boo
 		return false, err
 	}
 	writing := slices.ContainsFunc(slices.Collect(maps.Values(stored.Pods)), func(pod *ledger.Pod) bool {
-		return pod.Config == holder.Config && (len(pod.Grant)+len(pod.Held) > 0 || pod.Unknown)
+		return pod.Config == holder.Config && pod.MayBeWriting()
 	})
 	return !writing, nil
 }

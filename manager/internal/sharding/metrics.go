@@ -34,7 +34,9 @@ func gauge(name, help string, labels ...string) *prometheus.GaugeVec {
 }
 
 func exportMetrics(namespace string, next *model.Plan) {
-	for _, vector := range []*prometheus.GaugeVec{configReady, configWorking, rolloutHalted, rolloutFailed, shardPods, shardLed, shardObjects, shardEvents, shardWrites, shardHeaviest} {
+	for _, vector := range []*prometheus.GaugeVec{
+		configReady, configWorking, rolloutHalted, rolloutFailed, shardPods, shardLed, shardObjects, shardEvents, shardWrites, shardHeaviest,
+	} {
 		vector.DeletePartialMatch(prometheus.Labels{namespaceLabel: namespace})
 	}
 	for name, status := range next.Statuses {

@@ -62,6 +62,7 @@ func (r *reconciler) restoreTemplate(ctx context.Context, workload client.Object
 	if err != nil {
 		return err
 	}
-	patch := fmt.Appendf(nil, `[{"op":"replace","path":"/metadata/resourceVersion","value":%q},{"op":"replace","path":"/spec/template","value":%s}]`, workload.GetResourceVersion(), encoded)
+	patch := fmt.Appendf(nil, `[{"op":"replace","path":"/metadata/resourceVersion","value":%q},{"op":"replace","path":"/spec/template","value":%s}]`,
+		workload.GetResourceVersion(), encoded)
 	return r.client.Patch(ctx, workload, client.RawPatch(types.JSONPatchType, patch))
 }

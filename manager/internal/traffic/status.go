@@ -133,14 +133,14 @@ func ruleStatuses(entry *rules.Breaker, budgets *rules.Budgets, pods []member, n
 		}
 		if rule.Action == rules.Trip {
 			status.State = v1alpha1.StateClosed
-			if budget := budgetOf(entry, &rule, budgets, pods); budget.Open(rule.RecoverAfter, now) {
-				status.State, status.OpenedAt, status.OpenedBy = v1alpha1.StateOpen, stamp(budget.OpenedAt), budget.OpenedBy
-				if entry.Audit {
-					status.State = v1alpha1.StateWouldOpen
-				}
-				if at := budget.OpenedAt.Add(rule.RecoverAfter); rule.RecoverAfter > 0 {
-					status.RecoversAt, next = stamp(at), earlier(next, at)
-				}
+		}
+		if budget := budgetOf(entry, &rule, budgets, pods); rule.Action == rules.Trip && budget.Open(rule.RecoverAfter, now) {
+			status.State, status.OpenedAt, status.OpenedBy = v1alpha1.StateOpen, stamp(budget.OpenedAt), budget.OpenedBy
+			if entry.Audit {
+				status.State = v1alpha1.StateWouldOpen
+			}
+			if at := budget.OpenedAt.Add(rule.RecoverAfter); rule.RecoverAfter > 0 {
+				status.RecoversAt, next = stamp(at), earlier(next, at)
 			}
 		}
 		statuses = append(statuses, status)

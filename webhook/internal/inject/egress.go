@@ -40,7 +40,8 @@ func (m *mesher) addEgress(raw object, container *corev1.Container) {
 	var trust []string
 	for _, name := range trustVariables {
 		if i := ownEnv(container.Env, name); i >= 0 && !m.shareCAFile(container, container.Env[i].Value) {
-			m.warnings = append(m.warnings, fmt.Sprintf("container %q: %s does not name a file on a ConfigMap, Secret, projected or CSI volume, so the sidecar cannot extend that bundle; egress rules with a path or method will fail TLS for clients that use it", container.Name, name))
+			m.warnings = append(m.warnings, fmt.Sprintf("container %q: %s does not name a file on a ConfigMap, Secret, projected or CSI volume, "+
+				"so the sidecar cannot extend that bundle; egress rules with a path or method will fail TLS for clients that use it", container.Name, name))
 			continue
 		}
 		trust = append(trust, name)

@@ -238,10 +238,12 @@ func (m *mesher) checkAPIServer() error {
 				first, firstValue = container.Name, value
 			}
 			if value != firstValue {
-				return fmt.Errorf("containers %q and %q set %s to %q and %q, and the sidecar forwards to one apiserver: give them the same value", first, container.Name, name, firstValue, value)
+				return fmt.Errorf("containers %q and %q set %s to %q and %q, and the sidecar forwards to one apiserver: give them the same value",
+					first, container.Name, name, firstValue, value)
 			}
 			if address, err := netip.ParseAddr(value); value == "localhost" || (err == nil && address.IsLoopback()) {
-				return fmt.Errorf("container %q sets %s to %q, inside the pod, where nothing runs before the sidecar has reached the apiserver: remove the override", container.Name, name, value)
+				return fmt.Errorf("container %q sets %s to %q, inside the pod, where nothing runs before the sidecar has reached the apiserver: remove the override",
+					container.Name, name, value)
 			}
 		}
 	}

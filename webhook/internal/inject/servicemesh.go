@@ -27,6 +27,7 @@ func (m *mesher) checkServiceMesh(annotations object) {
 			return
 		}
 	}
-	m.warnings = append(m.warnings, "a service mesh's CNI plugin captures this pod's traffic, so with redirect: env the sidecar cannot reach the apiserver and the pod will not start: "+
+	m.warnings = append(m.warnings, "a service mesh's CNI plugin captures this pod's traffic, "+
+		"so with redirect: env the sidecar cannot reach the apiserver and the pod will not start: "+
 		"exempt the apiserver with traffic.sidecar.istio.io/excludeOutboundIPRanges or config.linkerd.io/skip-outbound-ports")
 }

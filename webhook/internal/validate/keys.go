@@ -55,7 +55,8 @@ func (found *verdict) checkKeys(spec *v1alpha1.ShardingConfigSpec, catalog apire
 			if j := slices.IndexFunc(parents, func(kind string) bool { return strings.HasPrefix(strings.ToLower(owner), strings.ToLower(kind)) }); j >= 0 {
 				advice = "write the kind as its objects have it, " + parents[j]
 			}
-			found.problems = append(found.problems, field.Invalid(path.Child("owner"), owner, "is not a kind that this config shards by Name, so children would not land with their owners: "+advice))
+			found.problems = append(found.problems, field.Invalid(path.Child("owner"), owner,
+				"is not a kind that this config shards by Name, so children would not land with their owners: "+advice))
 		}
 		for child, name := range map[string]string{"label": entry.Key.Label, "annotation": entry.Key.Annotation} {
 			if problems := validation.IsQualifiedName(name); name != "" && len(problems) > 0 {

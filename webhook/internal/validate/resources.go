@@ -34,7 +34,8 @@ func (found *verdict) checkResources(spec, old *v1alpha1.ShardingConfigSpec, cat
 			case sure && !lists(old, name):
 				found.problems = append(found.problems, field.Invalid(path, name, "the cluster has no such resource: "+meant))
 			case meant != "":
-				found.warnings = append(found.warnings, fmt.Sprintf("%s: the cluster has no resource %q in apiGroups %q; it is sharded once it exists, or else %s", path, name, entry.APIGroups, meant))
+				found.warnings = append(found.warnings,
+					fmt.Sprintf("%s: the cluster has no resource %q in apiGroups %q; it is sharded once it exists, or else %s", path, name, entry.APIGroups, meant))
 			default:
 				found.warnings = append(found.warnings, fmt.Sprintf("%s: the cluster has no resource %q in apiGroups %q; it is sharded once it exists", path, name, entry.APIGroups))
 			}

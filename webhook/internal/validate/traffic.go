@@ -110,7 +110,8 @@ func (v *Traffic) checkSize(ctx context.Context, namespace string, object, old t
 	}
 	if total > trafficspec.MaxBytes {
 		found.problems = append(found.problems, field.Forbidden(object.list, fmt.Sprintf(
-			"too large: the breakers and faults of namespace %s would take %d KiB of its rules ConfigMap, and may take %d KiB; shorten lists with *, or delete objects that are no longer needed",
+			"too large: the breakers and faults of namespace %s would take %d KiB of its rules ConfigMap, and may take %d KiB; "+
+				"shorten lists with *, or delete objects that are no longer needed",
 			namespace, (total+1023)>>10, trafficspec.MaxBytes>>10)))
 	}
 	return nil

@@ -23,7 +23,8 @@ func (r Rollout) oldPods() []*model.Member {
 // committed counts the pods that the Deployment compares with its replicas.
 func (r Rollout) committed() int { return r.workload.Old().Replicas + len(r.admittedNew()) }
 
-// HasRoomFor reports whether a pod may become ready without making its workload remove one that is needed. Admitting one too many of the newest revision would cost some shard an old
+// HasRoomFor reports whether a pod may become ready without making its workload remove one that is needed.
+// Admitting one too many of the newest revision would cost some shard an old
 // pod; one too many of an abandoned revision would start it for nothing.
 func (rs Rollouts) HasRoomFor(m *model.Member) bool {
 	r, paced := rs.of(m.Info.Workload)

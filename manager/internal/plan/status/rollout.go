@@ -54,7 +54,8 @@ func rolloutStatus(o *model.Operator) *v1alpha1.RolloutStatus {
 	}
 	if f := r.Failure; f != nil {
 		status.Failure = &v1alpha1.RolloutFailure{
-			Cause: v1alpha1.FailureCause(f.Cause), Revision: f.Revision, Shard: f.Shard, Pod: f.Pod, Subject: f.Subject, Value: f.Value, Limit: f.Limit, Message: f.Message, Undone: f.Undone,
+			Cause: v1alpha1.FailureCause(f.Cause), Revision: f.Revision, Shard: f.Shard, Pod: f.Pod,
+			Subject: f.Subject, Value: f.Value, Limit: f.Limit, Message: f.Message, Undone: f.Undone,
 		}
 		if f.Undone && !r.Rejected() {
 			status.Message += fmt.Sprintf(" Revision %s was undone: %s.", f.Revision, f.Message)
@@ -98,8 +99,9 @@ func wouldDeadlock(o *model.Operator) *model.Problem {
 	for _, name := range o.Workloads {
 		w, shards := o.NS.Workloads[name], len(o.ShardsOf(name))
 		if w.Surges {
-			return problem("WouldDeadlock", fmt.Sprintf("With leaderElection.type None a new pod starts only after an old one has gone, which %s waits for in turn. "+
-				"Set its spec.strategy.type to Recreate, or spec.strategy.rollingUpdate to {maxSurge: 0, maxUnavailable: 1}.", name))
+			return problem("WouldDeadlock",
+				fmt.Sprintf("With leaderElection.type None a new pod starts only after an old one has gone, which %s waits for in turn. "+
+					"Set its spec.strategy.type to Recreate, or spec.strategy.rollingUpdate to {maxSurge: 0, maxUnavailable: 1}.", name))
 		}
 		if w.Replicas > shards {
 			return problem("WouldDeadlock", fmt.Sprintf("With leaderElection.type None spare pods never become ready, which can stall updates of %s. Set its spec.replicas to %d.", name, shards))
