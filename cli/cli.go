@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -31,6 +32,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/cli/internal/top"
 	"ctrlmesh.dev/ctrlmesh/cli/internal/uninstall"
 	"ctrlmesh.dev/ctrlmesh/cli/internal/version"
+	"ctrlmesh.dev/ctrlmesh/cli/internal/writes"
 )
 
 // Run runs a command line, whose first word is the program's name, and returns the exit code.
@@ -89,6 +91,6 @@ func Command(streams genericiooptions.IOStreams) *cobra.Command {
 		install.Command(s), uninstall.Command(s), check.Command(s), suggest.Command(s), previewer.Command(s), status.Command(s), owner.Command(s),
 		top.Command(s), version.Command(s), rollout.Command(s), breaker.Command(s), certs.Command(s), report.Command(s), hold.Command(s),
 	)
-	root.AddCommand(pause.Commands(s)...)
+	root.AddCommand(slices.Concat(pause.Commands(s), writes.Commands(s))...)
 	return root
 }

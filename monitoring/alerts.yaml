@@ -69,6 +69,13 @@ groups:
     annotations:
       summary: An operator in {{ $labels.namespace }} keeps writing {{ $labels.resource }} that its pod does not own.
       description: The operator's log has the refusals. If it has to write across shards, set sharedNamespaces or write for that resource.
+  - alert: CtrlMeshLoopOrFight
+    expr: ctrlmesh_proxy_findings > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: The operator in {{ $labels.namespace }}/{{ $labels.pod }} keeps rewriting an object ({{ $labels.kind }}).
+      description: "`ctrlmesh check` names the object and its fields. A Throttle with scope Object calms it."
   - alert: CtrlMeshProxyHasNoValidRules
     expr: ctrlmesh_proxy_rules_valid == 0
     for: 5m

@@ -13,6 +13,7 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/holds"
+	"ctrlmesh.dev/ctrlmesh/internal/journal"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/internal/state"
@@ -30,6 +31,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/lock"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/metrics"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/observe"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/recorder"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/server"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/traffic"
@@ -40,7 +42,7 @@ import (
 // Listen puts a sidecar's parts together, publishes the pod's CA and opens the ports. Nothing is served before Run.
 func Listen(opts Options) (p *Proxy, err error) {
 	pod := opts.Pod
-	p = &Proxy{opts: opts, registry: prometheus.NewRegistry(), state: state.New(time.Now)}
+	p = &Proxy{opts: opts, registry: prometheus.NewRegistry(), state: state.New(time.Now), journal: recorder.New()}
 	p.upstream = upstream.New(upstream.Options{Address: pod.APIServer, Dial: pod.DialAPIServer, Roots: opts.Trust.ClusterRoots})
 	if p.client, err = p.upstream.OwnClient(opts.TokenFile, "ctrlmesh-proxy/"+opts.Version); err != nil {
 		return nil, err
@@ -63,7 +65,7 @@ func Listen(opts Options) (p *Proxy, err error) {
 			Inherited: httpproxy.Config{HTTPProxy: pod.HTTPProxy, HTTPSProxy: pod.HTTPSProxy, NoProxy: pod.NoProxy},
 		})
 	}
-	p.registry.MustRegister(&p.traffic, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	p.registry.MustRegister(&p.traffic, p.journal, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	p.Server, err = server.Listen(pod, opts.Addresses, opts.Trust, opts.Log)
 	return p, err
 }
@@ -79,6 +81,8 @@ func (p *Proxy) changed(resource schema.GroupResource, object *observe.Object) {
 func (p *Proxy) local() http.Handler {
 	paths := http.NewServeMux()
 	paths.Handle("GET "+holds.Path, &p.traffic)
+	paths.HandleFunc("GET "+journal.RecentPath, p.journal.ServeRecent)
+	paths.HandleFunc("GET "+journal.TapPath, p.journal.ServeTap)
 	return paths
 }
 
@@ -101,7 +105,7 @@ func (p *Proxy) controlLoop() *control.Loop {
 			return p.traffic.Apply(stored)
 		},
 		Reporters: []func(*ledger.Report){
-			p.findings.Report, p.health.Report, p.traffic.Report, func(r *ledger.Report) { r.Load = p.load.Report(time.Now()) },
+			p.findings.Report, p.health.Report, p.traffic.Report, p.journal.Report, func(r *ledger.Report) { r.Load = p.load.Report(time.Now()) },
 		},
 		Release: func(ctx context.Context) error { return p.lock.Release(ctx, p.client) },
 	})

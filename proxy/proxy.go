@@ -23,6 +23,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/metrics"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/objects"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/observe"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/recorder"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/server"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/traffic"
@@ -50,13 +51,14 @@ type Proxy struct {
 	health   health.Monitor
 	load     load.Meter
 	watches  wake.Watches
+	journal  *recorder.Recorder
 }
 
 // chain is the way of every request. docs/architecture.md gives the reasons for the order.
 func (p *Proxy) chain() http.RoundTripper {
 	return request.Chain(p.upstream,
 		p.watches.Resume,
-		observe.Stage(p.state, p.metrics, &p.findings, &p.health, &p.load, &p.watches, &p.objects.Prompts,
+		observe.Stage(p.state, p.metrics, &p.findings, &p.health, &p.load, &p.watches, &p.objects.Prompts, p.journal,
 			egress.Leaks{Address: p.opts.EgressAddr, Found: p.findings.NoteEgressLeak}),
 		front.AnswerFailures(p.opts.Log),
 		server.CheckCredentials(p.findings.NoteProblem),
@@ -64,6 +66,7 @@ func (p *Proxy) chain() http.RoundTripper {
 		p.objects.Stage,
 		p.traffic.Faults.Stage,
 		p.traffic.Limits.Stage,
+		p.journal.Stage,
 		labelled.Stage,
 		p.fence.Stage,
 		p.view(control.NewNamespaceSource(p.client, p.opts.Pod.PodNamespace).Get),

@@ -210,9 +210,17 @@ func TestAuditRefusesNothing(t *testing.T) {
 		return strings.Contains(p.metrics(), `ctrlmesh_proxy_refused_requests_total{breaker="guard",mode="Audit",rule="creates"} 3`)
 	})
 	m.editGuard(func(*rules.Breaker) {}, p)
+	counts := p.ack().Traffic.Sources[guardUID].Rules
+	for name, verb := range map[string]string{"slow": "list", "creates": "create", "gets": "get"} {
+		count := counts[name]
+		require.Len(t, count.LastRefused, 1, name)
+		assert.Equal(t, verb, count.LastRefused[0].Verb)
+		count.LastRefused = nil
+		counts[name] = count
+	}
 	assert.Equal(t, map[string]rules.RuleAck{
 		"slow": {Matched: 2, Refused: 1}, "creates": {Matched: 5, Refused: 3}, "gets": {Matched: 1, Refused: 1},
-	}, p.ack().Traffic.Sources[guardUID].Rules)
+	}, counts)
 
 	m.editGuard(func(b *rules.Breaker) { b.Audit = false }, p)
 	require.Equal(t, 2, p.creates(5), "an audit spends nothing of the real budget")

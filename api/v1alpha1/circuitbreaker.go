@@ -80,14 +80,15 @@ const (
 	ActionAllow    Action = "Allow"    // skip this breaker's later rules
 )
 
-// Scope is who shares a budget: all selected pods, or each pod alone.
-// +kubebuilder:validation:Enum=Operator;Pod
+// Scope is who shares a budget: all selected pods, each pod alone, or a pod's requests for one object.
+// +kubebuilder:validation:Enum=Operator;Pod;Object
 type Scope string
 
 // The scopes.
 const (
 	ScopeOperator Scope = "Operator"
 	ScopePod      Scope = "Pod"
+	ScopeObject   Scope = "Object"
 )
 
 // BreakerRule is one limit.
@@ -106,7 +107,7 @@ type BreakerRule struct {
 	Action Action `json:"action"`
 	// +optional
 	Rate *Rate `json:"rate,omitempty"`
-	// Scope defaults to Operator for Trip, and to Pod for Throttle.
+	// Scope defaults to Operator for Trip, and to Pod for Throttle. Object gives each object a budget of its own.
 	// +optional
 	Scope Scope `json:"scope,omitempty"`
 	// RecoverAfter closes an open rule after this long. Without it, the rule stays open until it is reset.

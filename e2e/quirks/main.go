@@ -58,7 +58,7 @@ func main() {
 	flag.StringVar(&o.version, "version", "1", "a label of the pod template")
 	flag.StringVar(&o.image, "image", "ctrlmesh.dev/pause:dev", "the image of the pods")
 	flag.StringVar(&o.write, "write", "update", "update, apply, merge, strategic or json")
-	flag.DurationVar(&o.step, "step", 0, "the pause between the deletes of a Database's pods")
+	flag.DurationVar(&o.step, "step", 0, "the pause between the deletes of a Database's pods, or in each restless reconcile")
 	flag.Parse()
 	ctrl.SetLogger(zap.New())
 	if err := o.run(ctrl.SetupSignalHandler()); err != nil {
@@ -126,6 +126,8 @@ func (o *operator) addControllers(mgr ctrl.Manager) error {
 		return build.For(&corev1.Secret{}).Complete(reconcile.Func(o.fill))
 	case o.has("push"):
 		return build.For(&corev1.ConfigMap{}).Complete(reconcile.Func(o.push))
+	case o.has("restless"):
+		return build.For(o.database()).Owns(&appsv1.StatefulSet{}).WithOptions(controller.Options{MaxConcurrentReconciles: 2}).Complete(reconcile.Func(o.restless))
 	case o.has("tree"):
 		return build.For(o.database()).Watches(&rbacv1.Role{}, handler.Funcs{}).Watches(&corev1.Namespace{}, handler.Funcs{}).Complete(reconcile.Func(o.branch))
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"time"
 
+	"ctrlmesh.dev/ctrlmesh/internal/journal"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
@@ -29,6 +30,9 @@ type Report struct {
 	EgressLeak string `json:"egressLeak,omitempty"`
 	// Hidden names, by CacheFilter, an object that the operator creates and the filter hides from it.
 	Hidden map[string]string `json:"hidden,omitempty"`
+
+	// Findings are up to 8 loops and fights.
+	Findings []journal.Finding `json:"findings,omitempty"`
 
 	// Load is what the pod measures of its work.
 	Load *Load `json:"load,omitempty"`

@@ -100,6 +100,12 @@ func (b *Budget) Trip(rule *BreakerRule, pod PodID, now time.Time) bool {
 	return false
 }
 
+// Full reports whether the budget is as good as a new one.
+func (b *Budget) Full(rule *BreakerRule, now time.Time) bool {
+	regained := float64(rule.Rate.Requests) * float64(now.Sub(b.At)) / float64(rule.Rate.Interval)
+	return !b.Open(rule.RecoverAfter, now) && (!b.OpenedAt.IsZero() || regained >= b.Spent)
+}
+
 // Refund gives one request back. It closes no rule.
 func (b *Budget) Refund() { b.Spent = max(0, b.Spent-1) }
 

@@ -94,7 +94,9 @@ type BreakerRule struct {
 	Action Action `json:"action"`
 	Rate   Rate   `json:"rate,omitzero"`
 	// Shared means that the budget is kept in the breaker's Lease, for all pods.
-	Shared       bool          `json:"shared,omitempty"`
+	Shared bool `json:"shared,omitempty"`
+	// PerObject means that a pod keeps a budget for each object.
+	PerObject    bool          `json:"perObject,omitempty"`
 	RecoverAfter time.Duration `json:"recoverAfter,omitempty"`
 	// Release and Windows go with Hold.
 	Release holds.Policy `json:"release,omitzero"`

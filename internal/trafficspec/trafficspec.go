@@ -45,6 +45,12 @@ func Breaker(object *v1alpha1.CircuitBreaker) (rules.Breaker, field.ErrorList) {
 		if rate := spec.Rate; rate != nil {
 			rule.Rate = rules.Rate{Requests: int(rate.Requests), Interval: rate.Interval.Duration, Burst: int(cmp.Or(rate.Burst, rate.Requests))}
 		}
+		if rule.PerObject = spec.Scope == v1alpha1.ScopeObject; rule.PerObject {
+			c.protocol = max(c.protocol, ledger.ProtocolEvidence)
+		}
+		if rule.PerObject && len(spec.Match.HTTP) > 0 {
+			c.errs = append(c.errs, field.Forbidden(path.Child("match", "http"), "an outbound call has no object: give it a rule with another scope"))
+		}
 		if spec.RecoverAfter != nil {
 			rule.RecoverAfter = spec.RecoverAfter.Duration
 		}

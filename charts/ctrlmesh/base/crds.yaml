@@ -707,10 +707,11 @@ spec:
                       type: object
                     scope:
                       description: Scope defaults to Operator for Trip, and to Pod
-                        for Throttle.
+                        for Throttle. Object gives each object a budget of its own.
                       enum:
                       - Operator
                       - Pod
+                      - Object
                       type: string
                   required:
                   - action

@@ -56,6 +56,7 @@ var (
 	trafficChecks = []check{
 		{"filter", (*checker).filters, "cachefilter.md#status"},
 		{"breaker", (*checker).breakers, "circuitbreaker.md#status"},
+		{"writes", (*checker).loops, "journal.md#loops-and-fights"},
 	}
 )
 

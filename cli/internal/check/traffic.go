@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -60,4 +61,21 @@ func (c *checker) breakers(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// loops reports what the sidecars' journals have found. Finding none proves nothing, so it has no "ok".
+func (c *checker) loops(ctx context.Context) error {
+	pods, err := c.MeshedPods(ctx, c.scope)
+	if err != nil {
+		return err
+	}
+	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return c.workload.Object != nil && !c.workload.Owns(&pod) })
+	described, err := c.DescribePods(ctx, c.scope, pods)
+	for _, pod := range described {
+		for _, finding := range pod.Report.Findings {
+			c.warn(fmt.Sprintf("%s: in pod %s, %s", finding.Kind, pod.Identity, finding),
+				strings.TrimSuffix(fmt.Sprintf("see its writes with `ctrlmesh why %s/%s -n %s", finding.Resource, finding.Name, finding.Namespace), " -n ")+"`")
+		}
+	}
+	return err
 }

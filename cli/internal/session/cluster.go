@@ -210,3 +210,13 @@ func (c *Session) FindObject(arg, namespace string) (found Object, err error) {
 	found.ObjectKey.Name = name
 	return found, err
 }
+
+// FindResource reads a kind or a resource as kubectl does, and writes it as "deployments.apps".
+func (c *Session) FindResource(text string) (string, error) {
+	catalog, err := c.Catalog()
+	if catalog == nil {
+		return "", err
+	}
+	found, err := catalog.Find(strings.TrimSpace(text))
+	return Object{APIResource: found}.Resource(), err
+}

@@ -29,6 +29,7 @@ import (
 const (
 	requestsMetric  = "ctrlmesh_proxy_requests_total"
 	lagMetric       = "ctrlmesh_proxy_reconcile_lag_seconds"
+	unchangedMetric = "ctrlmesh_proxy_unchanged_writes_total"
 	scrapeTimeout   = 10 * time.Second
 	parallelScrapes = 16
 )
@@ -50,6 +51,9 @@ type rate struct {
 	rateKey
 	Requests float64 `json:"requests"`
 	Writes   float64 `json:"writes"`
+	// Unchanged are writes that changed nothing. Waste means that most writes did so.
+	Unchanged float64 `json:"unchanged"`
+	Waste     bool    `json:"waste,omitempty"`
 	// Refused are answered with 403 or 429, Failed with 5xx or not at all.
 	Refused float64 `json:"refused"`
 	Failed  float64 `json:"failed"`
@@ -58,14 +62,19 @@ type rate struct {
 }
 
 func (r topReport) Text(p *session.Page) {
-	p.Row("OPERATOR", "SHARD", "RESOURCE", "REQUESTS/S", "WRITES/S", "REFUSED/S", "FAILED/S", "LAG")
+	p.Row("OPERATOR", "SHARD", "RESOURCE", "REQUESTS/S", "WRITES/S", "UNCHANGED/S", "REFUSED/S", "FAILED/S", "LAG")
 	number := func(n float64) string { return strconv.FormatFloat(n, 'f', 1, 64) }
 	for _, r := range r.Rates {
 		lag := ""
 		if r.Lag > 0 {
 			lag = time.Duration(r.Lag * float64(time.Second)).Round(time.Millisecond).String()
 		}
-		p.Row(r.Operator, r.Shard, r.Resource, number(r.Requests), number(r.Writes), number(r.Refused), number(r.Failed), lag)
+		p.Row(r.Operator, r.Shard, r.Resource, number(r.Requests), number(r.Writes), number(r.Unchanged), number(r.Refused), number(r.Failed), lag)
+	}
+	for _, r := range r.Rates {
+		if r.Waste {
+			p.Line("Waste: %.0f%% of the writes of %s to %s change nothing.", 100*r.Unchanged/r.Writes, strings.TrimSpace(r.Operator+" "+r.Shard), r.Resource)
+		}
 	}
 	session.PrintLoads(p, r.Loads)
 }
@@ -80,8 +89,8 @@ type sample struct {
 // series is one counter. Its verb may be one of those below instead.
 type series struct{ shard, resource, verb, code string }
 
-// The two counters of the lag histogram.
-const lagSum, lagCount = "(lag sum)", "(lag count)"
+// The two counters of the lag histogram, and that of unchanged writes.
+const lagSum, lagCount, unchanged = "(lag sum)", "(lag count)", "(unchanged)"
 
 type command struct{ *session.Session }
 
@@ -212,7 +221,7 @@ func parseCounts(text []byte) (map[series]float64, error) {
 		return nil, err
 	}
 	counts := map[series]float64{}
-	for _, metric := range slices.Concat(families[requestsMetric].GetMetric(), families[lagMetric].GetMetric()) {
+	for _, metric := range slices.Concat(families[requestsMetric].GetMetric(), families[lagMetric].GetMetric(), families[unchangedMetric].GetMetric()) {
 		labels := map[string]string{}
 		for _, label := range metric.GetLabel() {
 			labels[label.GetName()] = label.GetValue()
@@ -222,7 +231,7 @@ func parseCounts(text []byte) (map[series]float64, error) {
 		if lag := metric.GetHistogram(); lag != nil {
 			counts[series{labels["shard"], resource, lagSum, ""}], counts[series{labels["shard"], resource, lagCount, ""}] = lag.GetSampleSum(), float64(lag.GetSampleCount())
 		} else {
-			counts[series{labels["shard"], resource, labels["verb"], labels["code"]}] += metric.GetCounter().GetValue()
+			counts[series{labels["shard"], resource, cmp.Or(labels["verb"], unchanged), labels["code"]}] += metric.GetCounter().GetValue()
 		}
 	}
 	return counts, nil
@@ -255,20 +264,29 @@ func rates(before, after map[types.UID]sample) []rate {
 				sums[key] = sum
 				continue
 			}
-			sum.Requests += perSecond
-			if slices.Contains([]string{"create", "update", "patch", "delete", "deletecollection"}, s.verb) {
-				sum.Writes += perSecond
-			}
-			if s.code == "403" || s.code == "429" {
-				sum.Refused += perSecond
-			}
-			if s.code == "0" || strings.HasPrefix(s.code, "5") {
-				sum.Failed += perSecond
-			}
+			sum.add(s, perSecond)
 			sums[key] = sum
 		}
 	}
 	return append([]rate{}, slices.SortedFunc(maps.Values(sums), func(a, b rate) int {
 		return cmp.Or(cmp.Compare(b.Requests, a.Requests), cmp.Compare(a.Operator, b.Operator), cmp.Compare(a.Shard, b.Shard), cmp.Compare(a.Resource, b.Resource))
 	})...)
+}
+
+func (r *rate) add(s series, perSecond float64) {
+	if s.verb == unchanged {
+		r.Unchanged += perSecond
+	} else {
+		r.Requests += perSecond
+	}
+	if slices.Contains([]string{"create", "update", "patch", "delete", "deletecollection"}, s.verb) {
+		r.Writes += perSecond
+	}
+	if s.code == "403" || s.code == "429" {
+		r.Refused += perSecond
+	}
+	if s.code == "0" || strings.HasPrefix(s.code, "5") {
+		r.Failed += perSecond
+	}
+	r.Waste = r.Writes > 0 && r.Unchanged > r.Writes/2
 }

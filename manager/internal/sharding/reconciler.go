@@ -49,6 +49,8 @@ type reconciler struct {
 	passes, changed sync.Map
 	// ledgerVersions holds, by namespace, the resourceVersion of the ledger that was last read.
 	ledgerVersions sync.Map
+	// findings holds, by namespace, the loops and fights that have been announced.
+	findings sync.Map
 }
 
 // Reconcile takes a namespace's name.

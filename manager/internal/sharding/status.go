@@ -19,6 +19,7 @@ import (
 
 // applyStatus writes each config's status. A config that is not ready is told of any obstacle that the manager met.
 func (r *reconciler) applyStatus(ctx context.Context, seen *observation, next *model.Plan, obstacle error) error {
+	r.announceFindings(ctx, seen)
 	var errs []error
 	for _, config := range seen.Configs {
 		if slices.Contains(next.Finalized, config.Name) {

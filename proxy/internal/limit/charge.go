@@ -29,7 +29,7 @@ func (r *rule) spend(budget *rules.Budget, pod rules.PodID, maxWait time.Duratio
 
 func (r *rule) knownOpen() bool {
 	known := r.known()
-	return r.Action == rules.Trip && known.Open(r.RecoverAfter, time.Now())
+	return r.Action == rules.Trip && !r.PerObject && known.Open(r.RecoverAfter, time.Now())
 }
 
 func (r *rule) count(v verdict, watch bool) {
@@ -52,7 +52,10 @@ func (a *admission) charge(r *rule, maxWait time.Duration) (v verdict) {
 		v = paid
 	case !r.knownOpen() && !r.Shared:
 		r.mu.Lock()
-		v = r.spend(&r.budget, a.opts.Pod, maxWait)
+		budget := a.budgetFor(r)
+		if v = r.spend(budget, a.opts.Pod, maxWait); budget.OpenedAt.After(r.budget.OpenedAt) {
+			r.budget = *budget
+		}
 		r.mu.Unlock()
 		if r.Action == rules.Trip && !v.ok {
 			a.opts.Changed()
@@ -68,7 +71,7 @@ func (a *admission) sharedRun(first *rule) []*rule {
 	run := []*rule{first}
 	for _, hit := range a.ahead {
 		switch r := &a.set.rules[hit.Rule]; {
-		case r.breaker != first.breaker || r.Action != rules.Trip && r.Action != rules.Throttle || r.Action == rules.Trip && hit.Unbounded || r.knownOpen():
+		case r.breaker != first.breaker || r.PerObject || r.Action != rules.Trip && r.Action != rules.Throttle || r.Action == rules.Trip && hit.Unbounded || r.knownOpen():
 			return run
 		case slices.Contains(a.applied, r.usage) || r.Action == rules.Trip && a.dryRun:
 		case r.Shared:

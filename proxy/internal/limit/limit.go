@@ -69,8 +69,9 @@ type usage struct {
 	matched, delayed, refused atomic.Int64
 
 	mu sync.Mutex
-	// budget is the pod's own, for a rule that is not shared.
+	// budget is the pod's own, for a rule that is not shared. Where each object has one, it is a copy of the last that opened.
 	budget      rules.Budget
+	objects     objectBudgets
 	lastRefused []rules.Refusal
 	// paused is what a Deny on owners refused last.
 	paused []wake.Target
@@ -126,7 +127,7 @@ func (b *breaker) inherit(before *breaker, name string) {
 			t = &usage{}
 		} else if before.Round != b.Round {
 			t.mu.Lock()
-			t.budget = rules.Budget{}
+			t.budget, t.objects = rules.Budget{}, objectBudgets{}
 			t.mu.Unlock()
 		}
 		b.usages[key] = t

@@ -66,7 +66,7 @@ func (a *admission) settle(resp *http.Response) {
 	case request.RefusedBy(resp) == request.ByFence:
 		result = rules.Refunded
 		for _, r := range a.spentOn {
-			r.refund()
+			a.refundTo(r)
 		}
 	case resp.StatusCode < http.StatusBadRequest:
 		result = "OK"
@@ -91,19 +91,19 @@ func (a *admission) settle(resp *http.Response) {
 // refund gives back what the request has spent so far.
 func (a *admission) refund() {
 	for _, r := range a.spentOn {
-		r.refund()
+		a.refundTo(r)
 	}
 	a.spentOn = nil
 }
 
-func (r *rule) refund() {
+func (a *admission) refundTo(r *rule) {
 	if r.Shared {
 		r.breaker.shared.submit(context.Background(), charge{rules: []*rule{r}, refund: true}, func([]verdict) {})
 		return
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.budget.Refund()
+	a.budgetFor(r).Refund()
 }
 
 // Spent returns the latest of the pod's requests that spent one of a breaker's Trip budgets.

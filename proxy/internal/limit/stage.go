@@ -143,6 +143,8 @@ func (a *admission) apply(r *rule, hit match.Hit) *http.Response {
 			a.refund() // The operator will try again and again.
 		}
 		return a.forbid(r, why)
+	case r.Action == rules.Throttle && r.PerObject:
+		return a.throttleObject(r)
 	case r.Action == rules.Throttle:
 		return a.throttle(r)
 	case hit.Unbounded && request.From(a.ctx).DeletesContents():

@@ -31,10 +31,10 @@ type Metrics struct {
 	// RejectedHandshakes counts clients that refused the pod's certificate.
 	RejectedHandshakes prometheus.Counter
 
-	requests, filtered, fenced, selected, stripped *prometheus.CounterVec
-	duration, lag                                  *prometheus.HistogramVec
-	watches                                        *prometheus.GaugeVec
-	shard                                          func() string
+	requests, unchanged, filtered, fenced, selected, stripped *prometheus.CounterVec
+	duration, lag                                             *prometheus.HistogramVec
+	watches                                                   *prometheus.GaugeVec
+	shard                                                     func() string
 
 	mu        sync.Mutex
 	resources map[resource]struct{}
@@ -74,6 +74,7 @@ func New(registry prometheus.Registerer, source Source) *Metrics {
 		shard: source.Shard, resources: map[resource]struct{}{}, series: map[seriesKey]series{},
 		requests: counter("ctrlmesh_proxy_requests_total",
 			"Requests to the apiserver, counted when their answer begins. Code 0 means that there was none.", "verb", "group", "resource", "code", "shard"),
+		unchanged: counter("ctrlmesh_proxy_unchanged_writes_total", "Writes that succeeded and changed nothing.", "group", "resource", "shard"),
 		duration: with.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "ctrlmesh_proxy_request_duration_seconds", Help: "Time until an answer begins, with any throttling and injected delay.",
 			Buckets: []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10, 30},
@@ -131,6 +132,10 @@ func (m *Metrics) Finished(r *observe.Request) {
 	if r.RefusedBy == request.ByFence {
 		fenced := m.resourceOf(r.Info)
 		m.fenced.WithLabelValues(fenced.group, fenced.name).Inc()
+	}
+	if r.Unchanged {
+		written := m.resourceOf(r.Info)
+		m.unchanged.WithLabelValues(written.group, written.name, m.shard()).Inc()
 	}
 	m.count(r.Info, code, r.Took)
 }

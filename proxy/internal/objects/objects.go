@@ -34,6 +34,8 @@ type Object struct {
 	stored *Stored
 	chains *chains
 	impact *Impact
+	// Comparison is nil unless Compare has read the object on both sides of the write.
+	Comparison *Comparison
 	// Asked are the selectors that its labels have been tried against.
 	Asked []labels.Selector
 }

@@ -46,6 +46,8 @@ type Request struct {
 	RefusedBy string
 	// Result is the answer to a write that was stored. It has no name if it cannot be read.
 	Result wire.Item
+	// Unchanged means that the write has left its object as it was.
+	Unchanged bool
 	// Status is the answer to a request that failed, if that can be read.
 	Status metav1.Status
 }
@@ -61,17 +63,24 @@ func (r *Request) Stored() bool { return r.Changes() && r.Succeeded() }
 
 // Stage returns the first stage of the chain, which sees what the operator sees.
 func Stage(pod *state.State, observers ...Observer) request.Stage {
+	var versions versions
 	return func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
 		seen := &Request{Info: request.From(r.Context()), Sent: time.Now()}
+		latest := versions.of(seen.GroupResource())
+		before := latest.Load()
 		var stream *Stream
 		if seen.IsList() || seen.IsWatch() {
 			stream = newStream(seen.Info, pod, observers)
-			stream.Request, stream.Next = r, next
+			stream.Request, stream.Next, stream.latest = r, next, latest
 		}
 		resp, err := next.RoundTrip(r)
 		seen.Took = time.Since(seen.Sent)
 		if err == nil {
 			seen.read(resp)
+		}
+		if version := seen.Result.Version(); version != 0 {
+			seen.Unchanged = version <= before && seen.Code != http.StatusCreated
+			latest.raise(version)
 		}
 		for _, observer := range observers {
 			observer.Finished(seen)

@@ -33,6 +33,7 @@ type Stream struct {
 	// followers are found at the first object, by when the view that the stream is served under is in force.
 	followers func() []Follower
 	current   Object
+	latest    *highest
 }
 
 // Object is one object of a stream. It is valid only during the call that it is given to.
@@ -40,7 +41,12 @@ type Object struct {
 	wire.Item
 	// Initial means that the object existed before the stream began, so that its arrival is no news.
 	Initial bool
+
+	version uint64
 }
+
+// Version is that of the Item, which is read only once.
+func (o *Object) Version() uint64 { return o.version }
 
 // Identity returns what ownership depends on in one of the stream's objects.
 func (s *Stream) Identity(o *Object) ownership.Object {
@@ -75,7 +81,8 @@ func newStream(info *request.Info, pod *state.State, observers []Observer) *Stre
 }
 
 func (s *Stream) deliver(item wire.Item) {
-	s.current.Item = item
+	s.current.Item, s.current.version = item, item.Version()
+	s.latest.raise(s.current.version)
 	s.current.Initial = s.current.Initial && (item.Event == "" || item.Event == watch.Added)
 	for _, follower := range s.followers() {
 		follower.Delivered(&s.current)
@@ -92,7 +99,7 @@ func (s *Stream) follow(resp *http.Response) {
 	if s.Events != nil {
 		advance := func(version uint64) { s.Position.Store(max(s.Position.Load(), version)) }
 		filter := wire.EventFilter{
-			Keep:     func(item wire.Item) wire.Verdict { s.deliver(item); advance(item.Version()); return wire.Drop },
+			Keep:     func(item wire.Item) wire.Verdict { s.deliver(item); advance(s.current.version); return wire.Drop },
 			Bookmark: func(version uint64) { s.current.Initial = false; advance(version) },
 		}
 		s.Events.Edit(func(format wire.Format, event []byte) ([]byte, error) {

@@ -39,7 +39,7 @@ const (
 	metaGeneration, metaManagedFields                    protowire.Number = 7, 17
 	metaVersion, metaLabels, metaAnnotations, metaOwners protowire.Number = 6, 11, 12, 13
 	entryKey, entryValue                                 protowire.Number = 1, 2
-	ownerKind, ownerName                                 protowire.Number = 1, 3
+	ownerKind, ownerName, ownerVersion                   protowire.Number = 1, 3, 5
 )
 
 // Peek returns the object in a response's body, which it does not copy. The Item has no name if there is none to be read.
@@ -118,6 +118,19 @@ func (i Item) Owner(kind string) string {
 		}
 	}
 	return ""
+}
+
+// FirstOwner returns the apiVersion and name in the first owner reference, if there is one.
+func (i Item) FirstOwner() (apiVersion, name string) {
+	if i.format == Protobuf {
+		version, _ := field(i.metadata, metaOwners, ownerVersion) // What cannot be read is no owner.
+		owner, _ := field(i.metadata, metaOwners, ownerName)
+		return borrow(version), borrow(owner)
+	}
+	if c := (cursor{b: i.metadata}); c.find("ownerReferences") && c.enter('[') && c.more(']') {
+		return jsonText(c.b[c.i:], "apiVersion"), jsonText(c.b[c.i:], "name")
+	}
+	return "", ""
 }
 
 // Lacks reports whether the object has no status condition of a type that is True for its generation. It is false for

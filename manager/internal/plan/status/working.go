@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/journal"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
 )
@@ -21,6 +22,9 @@ func working(o *model.Operator) metav1.Condition {
 			return condition(v1alpha1.ConditionWorking, problem("WritesRefused", describeRefusal(o, m, m.Report.Refusals[0])), "")
 		}
 	}
+	if fight := shardsFight(pods); fight != "" {
+		return condition(v1alpha1.ConditionWorking, problem("ShardsFight", fight), "")
+	}
 	for _, m := range pods {
 		if leak := m.Report.LeakProblem(); leak != "" {
 			return condition(v1alpha1.ConditionWorking, problem("EgressLeak", fmt.Sprintf("Pod %s: %s.", m.Name, leak)), "")
@@ -31,6 +35,25 @@ func working(o *model.Operator) metav1.Condition {
 			Message: fmt.Sprintf("The sidecar of pod %s does not report every refused write. It gets one that does when it is next replaced.", pods[i].Name)}
 	}
 	return condition(v1alpha1.ConditionWorking, nil, "No sidecar has refused a write in the last 20 minutes that a handover or the config does not explain.")
+}
+
+// shardsFight describes an object that two shards each report a fight over, or returns "".
+func shardsFight(pods []*model.Member) string {
+	first := map[string]*model.Member{}
+	for _, m := range pods {
+		for _, finding := range m.Report.Findings {
+			switch other := first[finding.Object()]; {
+			case finding.Kind != journal.Fight:
+			case other == nil:
+				first[finding.Object()] = m
+			case other.Shard != m.Shard:
+				finding.OtherWriter = fmt.Sprintf("shard %q (pod %s)", other.Shard, other.Name)
+				return fmt.Sprintf("In shard %q (pod %s), %s. Give that object one writer: list its resource in spec.resources, without write: Any or a shared namespace.",
+					m.Shard, m.Name, finding)
+			}
+		}
+	}
+	return ""
 }
 
 // describeRefusal never tells the reader to widen a config outright: with more in reach, shards can undo each other's work.
