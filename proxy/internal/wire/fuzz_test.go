@@ -35,7 +35,7 @@ func fuzzObjects(names, payload string, mine uint64) (objects []corev1.ConfigMap
 			ObjectMeta: metav1.ObjectMeta{
 				Name: "n" + name, Namespace: [...]string{"other", "mine", "", "mine" + name}[mine>>i&1|mine>>(i+32)&1<<1],
 				Annotations:     map[string]string{"name": payload, "namespace": "mine"},
-				OwnerReferences: []metav1.OwnerReference{{Name: "owner", Kind: name}, {Name: payload, Kind: "Parent"}}[:i%3],
+				OwnerReferences: []metav1.OwnerReference{{APIVersion: payload, Name: "owner", Kind: name}, {Name: payload, Kind: "Parent"}}[:i%3],
 				Labels:          map[string]string{[]string{"key", name}[i%2]: payload + name}, ResourceVersion: fmt.Sprint(i),
 			},
 			Data: map[string]string{"metadata": payload, "k" + name: "items"},
@@ -46,12 +46,17 @@ func fuzzObjects(names, payload string, mine uint64) (objects []corev1.ConfigMap
 
 // describe and describeDecoded give the same text if the filter reads each kind of key as a full decode does.
 func describe(item Item) string {
-	return fmt.Sprintf("%q", []string{item.Namespace, item.Name, item.ResourceVersion(), item.Label("key"), item.Annotation("name"), item.Owner("Parent")})
+	version, first := item.FirstOwner()
+	return fmt.Sprintf("%q", []string{item.Namespace, item.Name, item.ResourceVersion(), item.Label("key"), item.Annotation("name"), item.Owner("Parent"), version, first})
 }
 
 func describeDecoded(item *corev1.ConfigMap) string {
 	owner := (&ownership.Resource{Key: ownership.KeySource{Owner: "Parent"}}).ObjectOf(item).Key.Value
-	return fmt.Sprintf("%q", []string{item.Namespace, item.Name, item.ResourceVersion, item.Labels["key"], item.Annotations["name"], owner})
+	var first metav1.OwnerReference
+	if len(item.OwnerReferences) > 0 {
+		first = item.OwnerReferences[0]
+	}
+	return fmt.Sprintf("%q", []string{item.Namespace, item.Name, item.ResourceVersion, item.Labels["key"], item.Annotations["name"], owner, first.APIVersion, first.Name})
 }
 
 func fuzzEncode(t *testing.T, object runtime.Object, style uint8) (Format, []byte) {
