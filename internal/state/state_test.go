@@ -168,3 +168,27 @@ func TestAChangedViewExpiresReads(t *testing.T) {
 	assert.Positive(t, begin(secrets).ViewChange)
 	assert.Zero(t, begin(pods).ViewChange)
 }
+
+func TestAPodThatDoesNotLeadWritesOnlyWhatIsShared(t *testing.T) {
+	for _, c := range []struct {
+		resource ownership.Resource
+		allowed  bool
+	}{
+		{ownership.Resource{}, false},
+		{ownership.Resource{Shared: []string{"elsewhere"}}, false},
+		{ownership.Resource{ReadAll: true, Write: ownership.WritePrimary}, false},
+		{ownership.Resource{Shared: []string{"home"}}, true},
+		{ownership.Resource{Write: ownership.WriteAny}, true},
+	} {
+		c.resource.Resource = secrets.Resource
+		layout := &ownership.Layout{Lock: election.Lock{Kind: election.Lease}, Resources: []ownership.Resource{c.resource},
+			Shards: []ownership.Shard{{Name: "0", Namespaces: []string{"home"}}}}
+		for _, grant := range [][]string{nil, {"l"}} {
+			f := newFixture()
+			f.Apply(&ledger.Ledger{
+				Pods: map[string]*ledger.Pod{"uid": {Config: "op", Shard: "0", View: "l", Grant: grant}}, Layouts: map[string]*ownership.Layout{"l": layout},
+			}, "uid")
+			assert.Equal(t, c.allowed, f.Judge(secretIn("home")) == Allowed, "%+v with the grant %v", c.resource, grant)
+		}
+	}
+}

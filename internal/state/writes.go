@@ -74,10 +74,10 @@ func (s *State) forbids(t Target) bool {
 
 func (s *State) judge(t Target) Verdict {
 	access := s.snapshot.Access
-	// Operators set themselves up in their own namespace before they lead, and exit if they cannot.
+	// Operators set themselves up before they lead, in their own namespace or their webhook configurations, and exit if they cannot.
 	shared := func() bool {
 		r := access.View.Layout.Resource(t.Resource)
-		return r != nil && access.View.Layout.Owner(r, t.Object).Reason == ownership.InSharedNamespace
+		return r != nil && (r.Write == ownership.WriteAny || access.View.Layout.Owner(r, t.Object).Reason == ownership.InSharedNamespace)
 	}
 	switch {
 	case s.closed:

@@ -22,7 +22,7 @@ func TestThrottleBoundsItsQueue(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				limiter := New(Options{Screen: func(*http.Request) *http.Response { return nil }})
+				limiter := New(Options{Screen: func(*http.Request) *http.Response { return nil }, Changed: func() {}})
 				limiter.Set([]rules.Breaker{{Rules: []rules.BreakerRule{{
 					Name: "pace", Action: rules.Throttle, Rate: rules.Rate{Requests: 1, Interval: 45 * time.Second, Burst: 1},
 					Match: rules.Match{Resources: []rules.ResourceMatch{{Resources: []string{"secrets"}}}},

@@ -45,6 +45,9 @@ type Object struct {
 	version uint64
 }
 
+// Set makes it another object of the same stream.
+func (o *Object) Set(item wire.Item) { o.Item, o.version = item, item.Version() }
+
 // Version is that of the Item, which is read only once.
 func (o *Object) Version() uint64 { return o.version }
 
@@ -81,7 +84,7 @@ func newStream(info *request.Info, pod *state.State, observers []Observer) *Stre
 }
 
 func (s *Stream) deliver(item wire.Item) {
-	s.current.Item, s.current.version = item, item.Version()
+	s.current.Set(item)
 	s.latest.raise(s.current.version)
 	s.current.Initial = s.current.Initial && (item.Event == "" || item.Event == watch.Added)
 	for _, follower := range s.followers() {

@@ -28,7 +28,8 @@ func play(tracker *Tracker, script string) {
 	for step := range strings.SplitSeq(script, ", ") {
 		word, value, _ := strings.Cut(step, " ")
 		deliver := func(event watch.EventType) {
-			object := &observe.Object{Item: item(value)}
+			object := &observe.Object{}
+			object.Set(item(value))
 			object.Event = event
 			tracker.Changed(databases, object)
 		}
