@@ -104,7 +104,8 @@ func wouldDeadlock(o *model.Operator) *model.Problem {
 					"Set its spec.strategy.type to Recreate, or spec.strategy.rollingUpdate to {maxSurge: 0, maxUnavailable: 1}.", name))
 		}
 		if w.Replicas > shards {
-			return problem("WouldDeadlock", fmt.Sprintf("With leaderElection.type None spare pods never become ready, which can stall updates of %s. Set its spec.replicas to %d.", name, shards))
+			return problem("WouldDeadlock",
+				fmt.Sprintf("With leaderElection.type None spare pods never become ready, which can stall updates of %s. Set its spec.replicas to %d.", name, shards))
 		}
 	}
 	return nil
