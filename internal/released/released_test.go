@@ -38,8 +38,8 @@ func TestKeysChecksAndFiltersOpen(t *testing.T) {
 	t.Chdir(filepath.Join("testdata", "e530dd1"))
 	config, stored := readWhole[v1alpha1.ShardingConfig](t, "keyed"), readLedger(t)
 	require.Equal(t, v1alpha1.MissingByName, config.Spec.Resources[1].Key.Missing)
-	id := stored.Configs[config.Name].Layout
-	require.Equal(t, id, shardspec.Layout(config, shardspec.Resolved{}, stored.Layouts[id]).ID())
+	layout := stored.Layouts[stored.Configs[config.Name].Layout]
+	require.Equal(t, layout, shardspec.Layout(config, shardspec.Resolved{}, layout))
 	filter := readWhole[v1alpha1.CacheFilter](t, "cachefilter")
 	require.Len(t, trafficspec.FiltersFor([]v1alpha1.CacheFilter{*filter}, filter.Spec.Selector.MatchLabels)[filter.Name], 2)
 }
@@ -69,6 +69,8 @@ func readLedger(t *testing.T) *ledger.Ledger {
 	require.NoError(t, err)
 	again, err := stored.Encode()
 	require.NoError(t, err)
+	// The protocol stands in for the features that a layout needs.
+	text = strings.NewReplacer(`"needs":["keys"],`, "", `,"needs":["keys"]`, "").Replace(text)
 	require.JSONEq(t, strings.Replace(text, "{", fmt.Sprintf(`{"protocol":%d,`, ledger.CurrentProtocol), 1), again)
 	return stored
 }
@@ -121,7 +123,8 @@ func testRules(t *testing.T) {
 				ledger.Report
 			}{ack, ledger.DecodeReport(lease.Annotations)})
 			require.NoError(t, err)
-			require.JSONEq(t, lease.Annotations[ledger.AckAnnotation], string(again))
+			const features = `"features":["refusals","keys","checks","objectSelector","cacheFilters"]`
+			require.JSONEq(t, strings.Replace(lease.Annotations[ledger.AckAnnotation], features, `"protocol":1`, 1), string(again))
 			acks++
 		}
 	}
