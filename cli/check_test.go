@@ -42,7 +42,7 @@ func TestCheckNamesTroubleWithAnOperator(t *testing.T) {
 	f.create(config, breaker, f.deployment("widget"), f.meshedPod("widget-1", "widget", "0"), f.service("widget"), f.service("other"), f.podWebhook("widget", "none"),
 		&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "widget"}, Spec: coordinationv1.LeaseSpec{HolderIdentity: new("widget-1-external-widget")}})
 	f.setStatus(breaker, `{"state":"Open","rules":[{"name":"all","state":"Open","refused":7}]}`)
-	f.setStatus(config, `{"observedGeneration":1,"conditions":[
+	f.setStatus(config, `{"observedGeneration":1,"serving":{"ports":[9000]},"conditions":[
 		{"type":"Working","status":"False","reason":"WritesRefused","message":"secrets","lastTransitionTime":"2026-01-01T00:00:00Z"}]}`)
 
 	for _, r := range []result{f.run("check"), f.run("check", "widget")} {
@@ -51,7 +51,7 @@ func TestCheckNamesTroubleWithAnOperator(t *testing.T) {
 		for _, want := range []string{
 			"FAILED sharding Working is False (WritesRefused)", "FAILED breaker rule all is Open",
 			"warning config storageclasses.storage.k8s.io: cluster-scoped with read: Own", "warning config pods, secrets: each has shardBy: Name",
-			"warning services the Service widget, and through it the webhook pods.example.com, selects sharded pods",
+			"warning serving the shards answer the webhook pods.example.com (Service widget, port 443), each from a partial cache",
 			"Fix: set leaderElection: {type: Lease, name: widget, namespace: kube-system}",
 		} {
 			assert.Contains(t, text, want)

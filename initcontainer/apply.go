@@ -30,20 +30,20 @@ func backends() []backend {
 }
 
 // apply adds what is missing, and removes nothing.
-func (b backend) apply(table string, rules []rule) error {
+func (b backend) apply(at chain, rules []rule) error {
 	for _, family := range []iptables.Protocol{iptables.ProtocolIPv4, iptables.ProtocolIPv6} {
 		own := slices.DeleteFunc(slices.Clone(rules), func(r rule) bool { return r.ipv6 != (family == iptables.ProtocolIPv6) })
 		if len(own) == 0 {
 			continue
 		}
-		if err := b.applyFamily(family, table, own); err != nil {
+		if err := b.applyFamily(family, at, own); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (b backend) applyFamily(family iptables.Protocol, table string, rules []rule) error {
+func (b backend) applyFamily(family iptables.Protocol, at chain, rules []rule) error {
 	command := "iptables-" + string(b)
 	if family == iptables.ProtocolIPv6 {
 		command = "ip6tables-" + string(b)
@@ -52,20 +52,20 @@ func (b backend) applyFamily(family iptables.Protocol, table string, rules []rul
 	if err != nil {
 		return err
 	}
-	chains, err := tables.ListChains(table)
+	chains, err := tables.ListChains(at.table)
 	if err != nil {
 		return err
 	}
-	if !slices.Contains(chains, chain) {
-		if err := tables.NewChain(table, chain); err != nil {
+	if !slices.Contains(chains, at.name) {
+		if err := tables.NewChain(at.table, at.name); err != nil {
 			return err
 		}
 	}
 	for _, r := range rules {
-		if err := tables.AppendUnique(table, chain, r.args...); err != nil {
+		if err := tables.AppendUnique(at.table, at.name, r.args...); err != nil {
 			return err
 		}
 	}
-	// First in OUTPUT, ahead of a service mesh that takes all outbound traffic.
-	return tables.InsertUnique(table, "OUTPUT", 1, "-j", chain)
+	// First, ahead of a service mesh that takes all traffic.
+	return tables.InsertUnique(at.table, at.hook, 1, "-j", at.name)
 }

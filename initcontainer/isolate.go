@@ -3,7 +3,6 @@ package initcontainer
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"os"
 	"slices"
@@ -20,20 +19,16 @@ func isolationPlan(pod podspec.Runtime) ([]rule, error) {
 	if !slices.ContainsFunc(pod.Redirects, func(r podspec.Detour) bool { return r.Target.String() == pod.APIServer }) {
 		return nil, errors.New("the pod has an apiserver address of its own, which cannot be opened to the sidecar alone: preview it with --allow-outbound")
 	}
-	addresses, err := net.InterfaceAddrs()
+	ipv6, err := hasIPv6()
 	if err != nil {
-		return nil, fmt.Errorf("read the pod's addresses: %w", err)
+		return nil, err
 	}
 	resolvConf, err := os.ReadFile(resolvConfPath)
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, fmt.Errorf("read the pod's nameservers: %w", err)
 	}
 	loopbacks := []string{"127.0.0.0/8"}
-	// A node without IPv6 may lack ip6tables too.
-	if slices.ContainsFunc(addresses, func(a net.Addr) bool {
-		address := netip.MustParsePrefix(a.String()).Addr()
-		return address.Is6() && address.IsGlobalUnicast()
-	}) {
+	if ipv6 {
 		loopbacks = append(loopbacks, "::1/128")
 	}
 
@@ -43,7 +38,7 @@ func isolationPlan(pod podspec.Runtime) ([]rule, error) {
 		rules = append(rules, tcpRule(redirect.Target, "RETURN"))
 	}
 	for _, server := range nameservers(string(resolvConf)) {
-		if server.Is4() || len(loopbacks) > 1 {
+		if server.Is4() || ipv6 {
 			udp := rule{ipv6: server.Is6(), args: []string{"-d", server.String(), "-p", "udp", "--dport", "53", "-j", "RETURN"}}
 			rules = append(rules, udp, tcpRule(netip.AddrPortFrom(server, 53), "RETURN"))
 		}
@@ -81,7 +76,7 @@ func Isolate(pod podspec.Runtime) error {
 	}
 	var failures []error
 	for _, candidate := range backends() {
-		if err = candidate.apply("filter", rules); err == nil {
+		if err = candidate.apply(isolation, rules); err == nil {
 			return nil
 		}
 		failures = append(failures, fmt.Errorf("iptables-%s: %w", candidate, err))

@@ -35,7 +35,11 @@ func Run(ctx context.Context, pod podspec.Runtime, out io.Writer) error {
 }
 
 func redirect(ctx context.Context, b backend, pod podspec.Runtime) error {
-	if err := b.apply("nat", plan(pod)); err != nil {
+	ipv6, err := hasIPv6()
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(b.apply(outbound, plan(pod)), b.apply(inbound, inboundPlan(pod, ipv6))); err != nil {
 		return err
 	}
 	for _, r := range pod.Redirects {

@@ -140,7 +140,7 @@ func TestLeavesTheNodeAlone(t *testing.T) {
 		pod := podWithAPIServer(t, "10.96.0.1")
 		pod.HostNetwork = true
 		require.ErrorContains(t, Run(t.Context(), pod, io.Discard), "remove hostNetwork")
-		require.NotContains(t, command(t, "iptables-nft", "-t", "nat", "-S"), chain)
+		require.NotContains(t, command(t, "iptables-nft", "-t", "nat", "-S"), outbound.name)
 	})
 }
 func TestACopyReachesOnlyItsOwnNameservers(t *testing.T) {

@@ -89,9 +89,9 @@ func New(config *rest.Config, options manager.Options, settings Settings) (manag
 }
 
 // trim keeps the cache small. Annotations cannot be selected on, so every Deployment and StatefulSet of the cluster is
-// in it; of those it keeps the name and the mesh's own annotations.
+// in it, as is every CRD; of those it keeps the name and the mesh's own annotations.
 func trim(item any) (any, error) {
-	if workload, ok := item.(*metav1.PartialObjectMetadata); ok && workload.Namespace != "" {
+	if workload, ok := item.(*metav1.PartialObjectMetadata); ok && (workload.Namespace != "" || strings.Contains(workload.Name, ".")) { // No Namespace has a dot.
 		annotations := map[string]string{}
 		maps.Copy(annotations, workload.Annotations)
 		maps.DeleteFunc(annotations, func(key, _ string) bool { return !strings.HasPrefix(key, v1alpha1.GroupVersion.Group+"/") })

@@ -2388,6 +2388,31 @@ spec:
                   rule: (has(self.matchLabels) && self.matchLabels.size() > 0) ||
                     (has(self.matchExpressions) && self.matchExpressions.size() >
                     0)
+              serving:
+                description: Serving is for an operator that answers webhooks or other
+                  calls from its cache.
+                properties:
+                  pods:
+                    description: Pods defaults to 1 if there are ports, and otherwise
+                      to 0. Write 0 if the answers need no cache, and 2 to ride out
+                      the loss of one.
+                    format: int32
+                    maximum: 16
+                    minimum: 0
+                    type: integer
+                  ports:
+                    description: |-
+                      Ports are the container ports whose connections go to a serving pod. They default to those that a webhook configuration,
+                      an APIService or a CRD's conversion reaches through a Service.
+                    items:
+                      format: int32
+                      maximum: 65535
+                      minimum: 1
+                      type: integer
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-type: set
+                type: object
             required:
             - leaderElection
             - resources
@@ -2396,15 +2421,29 @@ spec:
             type: object
             x-kubernetes-validations:
             - fieldPath: .root.shards
-              message: 'at most 64 shards in all: root.shards, the canary and limits'
+              message: 'at most 64 shards in all: root.shards, the canary, limits
+                and serving'
               rule: '(has(self.root.shards) ? self.root.shards : 1) + (has(self.root.canary)
-                ? 1 : 0) + (has(self.limits) ? self.limits.size() : 0) <= 64'
+                ? 1 : 0) + (has(self.limits) ? self.limits.size() : 0) + (has(self.serving)
+                && (!has(self.serving.pods) || self.serving.pods > 0) ? 1 : 0) <=
+                64'
             - fieldPath: .rollout.shards
               message: names a shard that this config does not have
               rule: '!has(self.rollout) || self.rollout.shards.all(s, s == ''*'' ||
-                (s == ''canary'' && has(self.root.canary)) || (s.matches(''^(0|[1-9][0-9]?)$'')
-                && (!has(self.root.shards) || int(s) < self.root.shards)) || (has(self.limits)
-                && self.limits.exists(l, l.name == s)))'
+                s == ''serving'' || (s == ''canary'' && has(self.root.canary)) ||
+                (s.matches(''^(0|[1-9][0-9]?)$'') && (!has(self.root.shards) || int(s)
+                < self.root.shards)) || (has(self.limits) && self.limits.exists(l,
+                l.name == s)))'
+            - fieldPath: .serving
+              message: needs leader election, since only a lock keeps a serving pod's
+                controllers idle
+              rule: '!has(self.serving) || (has(self.serving.pods) && self.serving.pods
+                == 0) || self.leaderElection.type != ''None'''
+            - fieldPath: .limits
+              message: 'the serving pods need the shard name serving: rename that
+                entry of limits'
+              rule: '!has(self.serving) || (has(self.serving.pods) && self.serving.pods
+                == 0) || !has(self.limits) || !self.limits.exists(l, l.name == ''serving'')'
           status:
             description: ShardingConfigStatus is what the manager last saw.
             properties:
@@ -2535,6 +2574,23 @@ spec:
                 description: Served counts the shards that have a working leader,
                   as in "2/3".
                 type: string
+              serving:
+                description: ServingStatus describes the serving pods in force. They
+                  are also listed as the shard "serving".
+                properties:
+                  ports:
+                    items:
+                      format: int32
+                      type: integer
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  ready:
+                    description: Ready are the pods that connections go to.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
               shards:
                 items:
                   description: ShardStatus describes one shard.
@@ -2825,6 +2881,22 @@ rules:
   - mutatingwebhookconfigurations
   - validatingwebhookconfigurations
   verbs:
+  - list
+  - watch
+- apiGroups:
+  - apiextensions.k8s.io
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - apiregistration.k8s.io
+  resources:
+  - apiservices
+  verbs:
+  - get
   - list
   - watch
 - apiGroups:

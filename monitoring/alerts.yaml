@@ -9,6 +9,13 @@ groups:
     annotations:
       summary: Shard {{ $labels.shard }} of {{ $labels.config_namespace }}/{{ $labels.config }} has no leader, so nothing reconciles its objects.
       description: Run `ctrlmesh status -n {{ $labels.config_namespace }}`. The usual causes are too few pods, a pod that is frozen or crashing, and a wrong lock name.
+  - alert: CtrlMeshNoServingPod
+    expr: max by (config_namespace, config) (ctrlmesh_manager_serving_pods_ready) == 0
+    for: 15s
+    labels: {severity: critical}
+    annotations:
+      summary: No serving pod of {{ $labels.config_namespace }}/{{ $labels.config }} is ready, so the operator's webhooks do not answer.
+      description: Run `ctrlmesh status -n {{ $labels.config_namespace }}`. With spec.serving.pods set to 2, one can be lost.
   - alert: CtrlMeshConfigNotReady
     expr: max by (config_namespace, config) (ctrlmesh_manager_config_ready) == 0
     for: 15m

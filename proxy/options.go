@@ -53,6 +53,9 @@ func PodOptions(pod podspec.Runtime, root string) (Options, error) {
 	if pod.Egress {
 		opts.EgressAddr = server.Address("127.0.0.1", pod.Ports.Egress())
 	}
+	if len(pod.ServingPorts) > 0 {
+		opts.InboundAddr, opts.RelayAddr = server.Address("", pod.Ports.Inbound()), server.Address("", pod.Ports.Relay())
+	}
 	return opts, nil
 }
 

@@ -32,6 +32,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/metrics"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/observe"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/recorder"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/relay"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/server"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/traffic"
@@ -51,6 +52,7 @@ func Listen(opts Options) (p *Proxy, err error) {
 	p.findings = findings.Findings{State: p.state, Log: opts.Log}
 	p.health = health.Monitor{State: p.state, Answered: p.metrics.Lag, Changed: p.changed}
 	p.load = load.Meter{State: p.state}
+	p.relay = relay.New(pod.PodUID, p.state.Notify)
 	p.fence = fence.Fence{State: p.state, Refused: p.findings.NoteRefusal}
 	p.lock = lock.Mapper{State: p.state, Namespace: pod.PodNamespace, Unlisted: p.findings.NoteUnlistedLock}
 	leases := p.client.Resource(election.Lease.Resource()).Namespace(pod.PodNamespace)
@@ -102,10 +104,11 @@ func (p *Proxy) controlLoop() *control.Loop {
 			if entry := stored.Pods[p.opts.Pod.PodUID]; entry != nil {
 				p.health.Check(entry.Check, entry.CheckCondition, stored.Excused(entry))
 			}
+			p.relay.Apply(stored)
 			return p.traffic.Apply(stored)
 		},
 		Reporters: []func(*ledger.Report){
-			p.findings.Report, p.health.Report, p.traffic.Report, p.journal.Report, func(r *ledger.Report) { r.Load = p.load.Report(time.Now()) },
+			p.findings.Report, p.health.Report, p.traffic.Report, p.journal.Report, p.relay.Report, func(r *ledger.Report) { r.Load = p.load.Report(time.Now()) },
 		},
 		Release: func(ctx context.Context) error { return p.lock.Release(ctx, p.client) },
 	})
@@ -113,7 +116,7 @@ func (p *Proxy) controlLoop() *control.Loop {
 
 func (p *Proxy) serve(ctx context.Context, chain http.RoundTripper, local http.Handler, ready <-chan struct{}) error {
 	return p.Serve(ctx, server.Handlers{
-		API: front.New(chain, p.opts.Log), Local: local, Metrics: p.registry, Egress: p.traffic.Egress.Serve, Ready: ready,
+		API: front.New(chain, p.opts.Log), Local: local, Metrics: p.registry, Egress: p.traffic.Egress.Serve, Relay: p.relay.Run, Ready: ready,
 		Untrusted: func() {
 			p.metrics.RejectedHandshakes.Inc()
 			p.findings.NoteProblem(server.UntrustedProblem)

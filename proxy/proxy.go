@@ -24,6 +24,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/objects"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/observe"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/recorder"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/relay"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/server"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/traffic"
@@ -45,6 +46,7 @@ type Proxy struct {
 	traffic traffic.Traffic
 	fence   fence.Fence
 	lock    lock.Mapper
+	relay   *relay.Relay
 
 	metrics  *metrics.Metrics
 	findings findings.Findings

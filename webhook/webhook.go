@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"ctrlmesh.dev/ctrlmesh/certs/rotation"
+	"ctrlmesh.dev/ctrlmesh/internal/serving"
 	"ctrlmesh.dev/ctrlmesh/webhook/internal/inject"
 	"ctrlmesh.dev/ctrlmesh/webhook/internal/report"
 	"ctrlmesh.dev/ctrlmesh/webhook/internal/stamp"
@@ -46,6 +47,7 @@ func Setup(mgr manager.Manager, options Options) error {
 	reporter := report.Reporter{Reader: reader, Recorder: mgr.GetEventRecorder("ctrlmesh-webhook")}
 	server := mgr.GetWebhookServer() // That call also has the manager start it.
 	injector := &inject.Handler{Reader: reader, Reporter: reporter, MeshNamespace: options.Namespace, ProxyImage: options.ProxyImage}
+	configs := &validate.ShardingConfigs{Reader: reader, Writer: mgr.GetClient(), Discovery: clientset.Discovery(), Serving: &serving.Finder{API: reader, Cache: reader}}
 	for path, handler := range map[string]admission.Handler{
 		"/inject":                  injector,
 		"/inject-if-led":           admission.HandlerFunc(injector.HandleIfLed),
@@ -53,7 +55,7 @@ func Setup(mgr manager.Manager, options Options) error {
 		"/stamp-namespace":         stamp.Namespace(),
 		"/stamp-name":              stamp.Name(),
 		"/advise":                  &validate.Workloads{Reporter: reporter, MeshNamespace: options.Namespace},
-		"/validate-shardingconfig": &validate.ShardingConfigs{Reader: reader, Writer: mgr.GetClient(), Discovery: clientset.Discovery()},
+		"/validate-shardingconfig": configs,
 		"/validate-circuitbreaker": &validate.Traffic{Reader: reader, Discovery: clientset.Discovery()},
 		"/validate-faultinjection": &validate.Traffic{Reader: reader, Discovery: clientset.Discovery()},
 		"/validate-cachefilter":    &validate.CacheFilters{Reader: reader, Discovery: clientset.Discovery()},

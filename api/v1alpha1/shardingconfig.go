@@ -37,8 +37,10 @@ type ShardingConfigList struct {
 
 // ShardingConfigSpec says which operator is sharded, and how.
 //
-// +kubebuilder:validation:XValidation:rule="(has(self.root.shards) ? self.root.shards : 1) + (has(self.root.canary) ? 1 : 0) + (has(self.limits) ? self.limits.size() : 0) <= 64",message="at most 64 shards in all: root.shards, the canary and limits",fieldPath=".root.shards"
-// +kubebuilder:validation:XValidation:rule="!has(self.rollout) || self.rollout.shards.all(s, s == '*' || (s == 'canary' && has(self.root.canary)) || (s.matches('^(0|[1-9][0-9]?)$') && (!has(self.root.shards) || int(s) < self.root.shards)) || (has(self.limits) && self.limits.exists(l, l.name == s)))",message="names a shard that this config does not have",fieldPath=".rollout.shards"
+// +kubebuilder:validation:XValidation:rule="(has(self.root.shards) ? self.root.shards : 1) + (has(self.root.canary) ? 1 : 0) + (has(self.limits) ? self.limits.size() : 0) + (has(self.serving) && (!has(self.serving.pods) || self.serving.pods > 0) ? 1 : 0) <= 64",message="at most 64 shards in all: root.shards, the canary, limits and serving",fieldPath=".root.shards"
+// +kubebuilder:validation:XValidation:rule="!has(self.rollout) || self.rollout.shards.all(s, s == '*' || s == 'serving' || (s == 'canary' && has(self.root.canary)) || (s.matches('^(0|[1-9][0-9]?)$') && (!has(self.root.shards) || int(s) < self.root.shards)) || (has(self.limits) && self.limits.exists(l, l.name == s)))",message="names a shard that this config does not have",fieldPath=".rollout.shards"
+// +kubebuilder:validation:XValidation:rule="!has(self.serving) || (has(self.serving.pods) && self.serving.pods == 0) || self.leaderElection.type != 'None'",message="needs leader election, since only a lock keeps a serving pod's controllers idle",fieldPath=".serving"
+// +kubebuilder:validation:XValidation:rule="!has(self.serving) || (has(self.serving.pods) && self.serving.pods == 0) || !has(self.limits) || !self.limits.exists(l, l.name == 'serving')",message="the serving pods need the shard name serving: rename that entry of limits",fieldPath=".limits"
 type ShardingConfigSpec struct {
 	// Selector picks the operator's pods in this namespace. It cannot be changed, and a pod has one config at most.
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="is immutable"
@@ -63,6 +65,10 @@ type ShardingConfigSpec struct {
 	// +listType=map
 	// +listMapKey=name
 	Limits []DedicatedShard `json:"limits,omitempty"`
+
+	// Serving is for an operator that answers webhooks or other calls from its cache.
+	// +optional
+	Serving *Serving `json:"serving,omitempty"`
 
 	// HandoverPolicy says whether a pod whose share changes is replaced, or lists again and sees what it loses as deleted.
 	// +optional

@@ -6,8 +6,8 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 const (
 	// ConditionReady is true when the current generation is in force everywhere.
 	ConditionReady = "Ready"
-	// ConditionWorking is false while the fence refuses writes that no handover explains, or the operator passes its egress
-	// variables on.
+	// ConditionWorking is false while the fence refuses writes that no handover explains, shards fight or answer a webhook, or the
+	// operator passes its egress variables on.
 	ConditionWorking = "Working"
 	// ConditionLabelled is true when a ShardingConfig's objects carry their slot labels.
 	ConditionLabelled = "Labelled"
@@ -34,6 +34,8 @@ type ShardingConfigStatus struct {
 	// +optional
 	// +listType=atomic
 	Shards []ShardStatus `json:"shards,omitempty"`
+	// +optional
+	Serving *ServingStatus `json:"serving,omitempty"`
 	// UnlistedLocks are locks that the operator uses but spec.leaderElection does not name.
 	// +optional
 	// +listType=atomic

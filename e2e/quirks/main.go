@@ -29,6 +29,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/webhook"
 )
 
 // label marks all that belongs to one test. Its value is the operator's namespace.
@@ -76,8 +77,9 @@ func (o *operator) run(ctx context.Context) error {
 	}
 	mgr, err := ctrl.NewManager(config, ctrl.Options{
 		LeaderElection: true, LeaderElectionID: "quirks", LeaderElectionReleaseOnCancel: true, Metrics: metricsserver.Options{BindAddress: "0"},
-		Cache:  cache.Options{DefaultLabelSelector: labels.SelectorFromSet(labels.Set{label: o.namespace})},
-		Client: client.Options{Cache: &client.CacheOptions{Unstructured: true, EnableReadYourWritesConsistency: new(o.has("read-your-writes"))}},
+		WebhookServer: webhook.NewServer(webhook.Options{CertDir: "/settings"}),
+		Cache:         cache.Options{DefaultLabelSelector: labels.SelectorFromSet(labels.Set{label: o.namespace})},
+		Client:        client.Options{Cache: &client.CacheOptions{Unstructured: true, EnableReadYourWritesConsistency: new(o.has("read-your-writes"))}},
 	})
 	if err != nil {
 		return err
@@ -85,6 +87,11 @@ func (o *operator) run(ctx context.Context) error {
 	o.Client, o.api = mgr.GetClient(), mgr.GetAPIReader()
 	if err := errors.Join(o.start(ctx), o.addControllers(mgr)); err != nil {
 		return err
+	}
+	if o.has("serve") {
+		if err := o.serve(mgr); err != nil {
+			return err
+		}
 	}
 	return mgr.Start(ctx)
 }

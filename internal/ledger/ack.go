@@ -25,6 +25,8 @@ type Ack struct {
 	Config string `json:"config,omitempty"`
 	// Unsharded says that the proxy passes everything, which such a manager needs to know too.
 	Unsharded bool `json:"unsharded,omitempty"`
+	// Serving says that this is a serving pod.
+	Serving bool `json:"serving,omitempty"`
 	// Viewed lists the resources, as "deployments.apps", that any of the pod's views has sharded. It tells the pod's next
 	// proxy which of the operator's caches may be partial, even of a resource that is no longer sharded by then.
 	Viewed []string `json:"viewed,omitempty"`

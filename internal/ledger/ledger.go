@@ -106,6 +106,8 @@ type Config struct {
 	Holds []Hold `json:"claims,omitempty"`
 	// UnevenSince is when the shards' numbers of pods began to differ by more than one.
 	UnevenSince time.Time `json:"unevenSince,omitzero"`
+	// Serving is set while the next layout, or else the one in force, has serving pods.
+	Serving *Serving `json:"serving,omitempty"`
 	// Scaling is for root.podsPerShard.
 	Scaling Scaling `json:"scaling,omitzero"`
 	// Rollouts is kept by workload, such as "Deployment/widget".

@@ -9,7 +9,7 @@ type Protocol = int
 const (
 	// ProtocolKeys is that of release e530dd1. It has keys, object selectors, cache filters and the report of refused writes.
 	ProtocolKeys Protocol = 1
-	// ProtocolEvidence has the evidence that a rollout waits for, cache filters that keep what an apply wrote, effects and holds.
+	// ProtocolEvidence has the evidence that a rollout waits for, cache filters that keep what an apply wrote, effects, holds and serving pods.
 	ProtocolEvidence Protocol = 2
 
 	// CurrentProtocol is that of this release.
@@ -18,5 +18,5 @@ const (
 
 // Understands reports whether the sidecar would read a layout as it is meant.
 func (a *Ack) Understands(layout *ownership.Layout) bool {
-	return a.Protocol >= ProtocolKeys || !layout.HasKeys()
+	return (a.Protocol >= ProtocolKeys || !layout.HasKeys()) && (a.Protocol >= ProtocolEvidence || layout.Serving == nil)
 }

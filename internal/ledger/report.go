@@ -31,6 +31,9 @@ type Report struct {
 	// Hidden names, by CacheFilter, an object that the operator creates and the filter hides from it.
 	Hidden map[string]string `json:"hidden,omitempty"`
 
+	// Relay is set by a sidecar that passes connections on.
+	Relay RelayReport `json:"relay,omitzero"`
+
 	// Findings are up to 8 loops and fights.
 	Findings []journal.Finding `json:"findings,omitempty"`
 

@@ -37,6 +37,16 @@ func Ports(pod *corev1.Pod) podspec.Ports {
 	return podspec.Ports(base)
 }
 
+// ServingPorts returns those whose connections a pod's sidecar gets.
+func ServingPorts(pod *corev1.Pod) podspec.PortList {
+	return podspec.ParsePortList(variable(pod, podspec.EnvServingPorts))
+}
+
+// ProbedPorts returns the serving ports whose probes go by another number.
+func ProbedPorts(pod *corev1.Pod) podspec.PortList {
+	return podspec.ParsePortList(variable(pod, podspec.EnvProbedPorts))
+}
+
 // Filters returns the CacheFilters that a pod was created with.
 func Filters(pod *corev1.Pod) rules.Filters {
 	filters, _ := rules.DecodeFilters(variable(pod, rules.FiltersEnv)) // A sidecar that cannot read them does not start.

@@ -19,6 +19,8 @@ const (
 	PrimaryShard = "0"
 	// CanaryShard is the shard of spec.root.canary.
 	CanaryShard = "canary"
+	// ServingShard is the place of the serving pods. It owns nothing.
+	ServingShard = "serving"
 	// MaxShards bounds the shards of a layout.
 	MaxShards = 64
 )
@@ -30,7 +32,18 @@ type Layout struct {
 	Resources []Resource    `json:"resources"`
 	// Shards are in order of precedence: the first whose Namespaces or Keys match an object owns it; failing that, its slot decides.
 	Shards []Shard `json:"shards"`
+	// Serving is set if the last shard is ServingShard. Otherwise a dedicated shard may have that name.
+	Serving *Serving `json:"serving,omitempty"`
 }
+
+// Serving asks for pods that read every object and write none, and names the ports that they answer for all shards.
+type Serving struct {
+	Pods  int     `json:"pods"`
+	Ports []int32 `json:"ports,omitempty"`
+}
+
+// IsServing reports whether a shard is that of the serving pods.
+func (l *Layout) IsServing(shard string) bool { return l.Serving != nil && shard == ServingShard }
 
 // Shard is one part of a layout.
 type Shard struct {

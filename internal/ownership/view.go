@@ -12,6 +12,8 @@ import (
 type View struct {
 	Layout *Layout
 	Shard  string
+	// Serving marks the view of a serving pod, which reads everything.
+	Serving bool
 
 	slots slotSet
 	// patterns are those of the layout, in order of precedence, less those that make no difference to this shard.
@@ -39,7 +41,7 @@ func (p pattern) intersects(other pattern) bool {
 
 // View returns a shard's part, which is empty if the layout has no such shard.
 func (l *Layout) View(shard string) *View {
-	v := &View{Layout: l, Shard: shard}
+	v := &View{Layout: l, Shard: shard, Serving: l.IsServing(shard)}
 	v.splitsNamespaces = slices.ContainsFunc(l.Resources, func(r Resource) bool { return r.ByName })
 	if s := l.Shard(shard); s != nil {
 		for _, slot := range s.Slots {
@@ -96,13 +98,13 @@ func (v *View) owns(r *Resource, o Object, orMight bool) bool {
 
 // Reads reports whether an object belongs in the shard's lists and watches.
 func (v *View) Reads(r *Resource, o Object) bool {
-	return r.ReadAll || v.owns(r, o, false) || r.shares(o)
+	return r.ReadAll || v.Serving || v.owns(r, o, false) || r.shares(o)
 }
 
 // ReadsNothingIn reports whether Reads is false of every object in a namespace, so that the apiserver may leave it out.
 func (v *View) ReadsNothingIn(r *Resource, namespace string) bool {
 	o := Object{Namespace: namespace}
-	return !r.ReadAll && !r.KeylessShared && !r.shares(o) && !v.owns(r, o, true)
+	return !r.ReadAll && !v.Serving && !r.KeylessShared && !r.shares(o) && !v.owns(r, o, true)
 }
 
 // OtherOwnerOfNamespace returns the shard that a namespace belongs to, or "" if this one may own or share something in it.
@@ -151,6 +153,9 @@ func (v *View) sameResources(other *View) bool {
 
 // Equal reports whether two views have the same shard and lock, and read and write the same objects.
 func (v *View) Equal(other *View) bool {
+	if v.Serving || other.Serving {
+		return v.Serving == other.Serving && v.Layout.Lock == other.Layout.Lock
+	}
 	return v.Shard == other.Shard && v.slots == other.slots && slices.Equal(v.patterns, other.patterns) && v.sameResources(other)
 }
 

@@ -132,6 +132,8 @@ type Runtime struct {
 	APIServer string
 	// Redirects is empty when the pod is redirected by environment variables.
 	Redirects []Detour
+	// ServingPorts are redirected to the sidecar as they arrive. Probed are those of them that the kubelet calls by Ports.Probe.
+	ServingPorts, Probed PortList
 	// AliasAddr, if set, is one more loopback address on which to stand in for the apiserver.
 	AliasAddr string
 	// ServerNames are the names and addresses under which the pod's clients may know the apiserver.
@@ -165,6 +167,8 @@ func LoadRuntime(getenv func(string) string) (Runtime, error) {
 		PodName: getenv(EnvPodName), PodNamespace: getenv(EnvPodNamespace), PodUID: getenv(EnvPodUID),
 		Ports:        Ports(base),
 		HostNetwork:  getenv(EnvPodIP) != "" && getenv(EnvPodIP) == getenv(EnvHostIP),
+		ServingPorts: ParsePortList(getenv(EnvServingPorts)),
+		Probed:       ParsePortList(getenv(EnvProbedPorts)),
 		AccountFiles: splitList(getenv(EnvAccountFiles)),
 		Egress:       getenv(EnvEgress) == "true",
 		HTTPProxy:    inherited("HTTP_PROXY", "http_proxy"),

@@ -105,3 +105,22 @@ func quantity(key, value, least, most, example string) (string, error) {
 	}
 	return "", fmt.Errorf("%s is %q: write a quantity from %s to %s, such as %s", key, value, least, most, example)
 }
+
+// IsOpenShift reports whether a namespace is one of OpenShift's.
+func IsOpenShift(namespace *metav1.ObjectMeta) bool {
+	return metav1.HasAnnotation(*namespace, "openshift.io/sa.scc.uid-range")
+}
+
+// UsesIPTables says how a pod with these settings is redirected in a namespace.
+func (s Settings) UsesIPTables(namespace *metav1.ObjectMeta) (bool, error) {
+	level := namespace.Labels["pod-security.kubernetes.io/enforce"]
+	forbidden := level != "" && level != "privileged"
+	switch redirect := s[podspec.Redirect]; {
+	case redirect == RedirectIPTables && forbidden:
+		return false, fmt.Errorf("%s: iptables needs NET_ADMIN, which the Pod Security level %q of namespace %q forbids: write auto or env",
+			podspec.Redirect, level, namespace.Name)
+	case redirect == RedirectIPTables || redirect == RedirectEnv:
+		return redirect == RedirectIPTables, nil
+	}
+	return !forbidden && !IsOpenShift(namespace), nil
+}

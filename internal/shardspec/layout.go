@@ -51,6 +51,9 @@ func Layout(config *v1alpha1.ShardingConfig, resolved Resolved, previous *owners
 		layout.Shards = append(layout.Shards, shard)
 	}
 	layout.Shards = append(layout.Shards, spread(previous, cmp.Or(int(config.Spec.Root.Shards), resolved.RootShards, 1), reserved)...)
+	if layout.Serving = resolved.Serving; layout.Serving != nil {
+		layout.Shards = append(layout.Shards, ownership.Shard{Name: ownership.ServingShard})
+	}
 	return layout
 }
 

@@ -20,6 +20,8 @@ type Resolved struct {
 	RootShards int
 	// Namespaces has, by shard, those that its namespaceSelector matches.
 	Namespaces map[string][]string
+	// Serving is nil for a layout without serving pods.
+	Serving *ownership.Serving
 	// Catalog has the cluster's resources.
 	Catalog apiresources.Catalog
 }
@@ -56,9 +58,12 @@ func SelectNamespaces(spec *v1alpha1.ShardingConfigSpec, namespaces []metav1.Par
 }
 
 // RootShardsFor returns the number of root shards under root.podsPerShard. replicas are those that no podSelector
-// reserves; the canary and the dedicated shards that have no pods of their own take their share first.
-func RootShardsFor(spec *v1alpha1.ShardingConfigSpec, replicas int) int {
+// reserves; the serving pods, and the canary and the dedicated shards that have no pods of their own, take their share first.
+func RootShardsFor(spec *v1alpha1.ShardingConfigSpec, serving *ownership.Serving, replicas int) int {
 	others, sharing := len(spec.Limits), 0
+	if serving != nil {
+		others, replicas = others+1, replicas-serving.Pods
+	}
 	for _, limit := range spec.Limits {
 		if limit.PodSelector == nil {
 			sharing++

@@ -188,7 +188,7 @@ func (s *State) Standing() Standing {
 	now := s.now()
 	standing := Standing{Servable: s.servable, Ack: ledger.Ack{
 		Epoch: s.epoch, Config: s.config, Unsharded: s.servable && s.snapshot.Access == nil, Viewed: s.reads.viewedNames(),
-		Protocol: ledger.CurrentProtocol,
+		Serving: s.snapshot.Access != nil && s.snapshot.Access.View.Serving, Protocol: ledger.CurrentProtocol,
 	}}
 	if !s.applied {
 		standing.Ack.Epoch, standing.Ack.Config, standing.Ack.Unsharded = s.previous.Epoch, s.previous.Config, s.previous.Unsharded

@@ -36,6 +36,7 @@ type Hook struct {
 	Name string
 	// Service is zero for a webhook with a URL.
 	Service client.ObjectKey
+	Port    int32
 
 	failsClosed         bool
 	rules               []admissionv1.RuleWithOperations
@@ -51,7 +52,7 @@ func List(ctx context.Context, reader client.Reader) (hooks []Hook, err error) {
 	}
 	add := func(hook Hook, target admissionv1.WebhookClientConfig, policy *admissionv1.FailurePolicyType) {
 		if target.Service != nil {
-			hook.Service = client.ObjectKey{Namespace: target.Service.Namespace, Name: target.Service.Name}
+			hook.Service, hook.Port = client.ObjectKey{Namespace: target.Service.Namespace, Name: target.Service.Name}, *target.Service.Port
 		}
 		hook.failsClosed = *policy == admissionv1.Fail
 		hooks = append(hooks, hook)

@@ -3,6 +3,7 @@ package check
 
 import (
 	"context"
+	"ctrlmesh.dev/ctrlmesh/internal/serving"
 	"errors"
 	"fmt"
 	"slices"
@@ -43,6 +44,7 @@ var (
 		{"admission", (*checker).admission, "troubleshooting.md#pods-do-not-start"},
 		{"pods", (*checker).findPods, "injection.md"},
 		{"sharding", (*checker).ownConfig, "shardingconfig.md#pods"},
+		{"serving", (*checker).redirect, "serving.md#without-iptables"},
 	}
 	noWorkloadChecks = []check{{"sharding", (*checker).allConfigs, "shardingconfig.md#status"}}
 	configChecks     = []check{
@@ -51,7 +53,7 @@ var (
 		{"config", (*checker).spec, "shardingconfig.md"},
 		{"load", (*checker).load, "keys.md"},
 		{"lock", (*checker).lock, "clients.md#the-lock"},
-		{"services", (*checker).services, "guarantees.md#which-operators-can-be-sharded"},
+		{"serving", (*checker).serving, "serving.md"},
 	}
 	trafficChecks = []check{
 		{"filter", (*checker).filters, "cachefilter.md#status"},
@@ -70,6 +72,7 @@ type checker struct {
 	workload     session.Workload
 	config       *v1alpha1.ShardingConfig
 	pods         []corev1.Pod
+	finder       *serving.Finder
 
 	current  check
 	findings []finding
@@ -84,7 +87,7 @@ func Command(s *session.Session) *cobra.Command {
 		Example: "  ctrlmesh check\n  ctrlmesh check -n widget-system deployment/widget-operator",
 		Args:    cobra.MaximumNArgs(1), ValidArgsFunction: s.Complete(session.DeploymentKind),
 		RunE: s.Connected(func(ctx context.Context, args []string) error {
-			c := &checker{Session: s, scope: s.Scope(!s.Explicit && len(args) == 0)}
+			c := &checker{Session: s, scope: s.Scope(!s.Explicit && len(args) == 0), finder: &serving.Finder{API: s, Cache: s}}
 			if err := errors.Join(c.runAll(ctx, args), s.Print(report{c.findings})); err != nil {
 				return err
 			}

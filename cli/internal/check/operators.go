@@ -16,14 +16,13 @@ import (
 	"ctrlmesh.dev/ctrlmesh/cli/internal/session"
 	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
-	"ctrlmesh.dev/ctrlmesh/internal/webhooks"
 )
 
 // checkConfig runs the checks of one ShardingConfig.
 func (c *checker) checkConfig(ctx context.Context, config *v1alpha1.ShardingConfig) error {
 	var pods corev1.PodList
 	err := c.List(ctx, &pods, client.InNamespace(config.Namespace), client.MatchingLabelsSelector{Selector: shardspec.Selector(&config.Spec.Selector)})
-	inner := checker{Session: c.Session, config: config, pods: pods.Items}
+	inner := checker{Session: c.Session, config: config, pods: pods.Items, finder: c.finder}
 	inner.run(ctx, configChecks)
 	for _, f := range inner.findings {
 		f.Message = session.Identify(config).String() + ": " + f.Message
@@ -45,7 +44,8 @@ func (c *checker) allConfigs(ctx context.Context) error {
 
 func (c *checker) conditions(context.Context) error {
 	if meta.IsStatusConditionTrue(c.config.Status.Conditions, v1alpha1.ConditionReady) {
-		c.pass(fmt.Sprintf("the ShardingConfig serves its %d shards", len(session.ShardOrder(c.config))))
+		served, _, _ := strings.Cut(c.config.Status.Served, "/")
+		c.pass("the ShardingConfig serves its " + served + " shards")
 	}
 	for _, condition := range c.config.Status.Conditions {
 		switch trouble := session.Troubles([]metav1.Condition{condition}); {
@@ -102,36 +102,17 @@ func (c *checker) lock(ctx context.Context) error {
 	return nil
 }
 
-// services finds what sends requests to sharded pods, each of which would answer from a partial cache.
-func (c *checker) services(ctx context.Context) error {
-	if !slices.ContainsFunc(c.config.Spec.Resources, func(r v1alpha1.ShardedResources) bool { return r.Read != v1alpha1.ReadAll }) {
+// serving finds a webhook that spec.serving.ports leaves out. The status says all else that is wrong.
+func (c *checker) serving(ctx context.Context) error {
+	status := c.config.Status.Serving
+	if status == nil {
 		return nil
 	}
-	var services corev1.ServiceList
-	if err := c.List(ctx, &services, client.InNamespace(c.config.Namespace)); err != nil {
-		return err
+	exposures, err := c.finder.Find(ctx, c.config.Namespace, c.pods...)
+	for _, e := range exposures.Called() {
+		if !e.ServingOnly && !slices.Contains(status.Ports, e.Port) {
+			c.warn(fmt.Sprintf("the shards answer %s, each from a partial cache", e), fmt.Sprintf("add %d to spec.serving.ports", e.Port))
+		}
 	}
-	hooks, _ := webhooks.List(ctx, c) // the Service is worth naming without them
-	for _, service := range services.Items {
-		if !slices.ContainsFunc(c.pods, func(pod corev1.Pod) bool { return serves(&service, &pod) }) {
-			continue
-		}
-		what := "the Service " + service.Name
-		var callers []string
-		for _, hook := range hooks {
-			if hook.Service == client.ObjectKeyFromObject(&service) {
-				callers = append(callers, hook.Name)
-			}
-		}
-		if len(callers) > 0 {
-			what += ", and through it the webhook " + strings.Join(callers, ", ") + ","
-		}
-		c.warn(what+" selects sharded pods, each of which has only its own shard in its cache",
-			"nothing, if it serves only metrics or answers without its cache; otherwise set read: All on what it consults")
-	}
-	return nil
-}
-
-func serves(service *corev1.Service, pod *corev1.Pod) bool {
-	return len(service.Spec.Selector) > 0 && service.Namespace == pod.Namespace && session.Selects(&metav1.LabelSelector{MatchLabels: service.Spec.Selector}, pod.Labels)
+	return err
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/cli/internal/session"
 	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
@@ -144,7 +145,8 @@ func (c *checker) ownConfig(ctx context.Context) error {
 	}
 	for i := range configs {
 		if session.Selects(&configs[i].Spec.Selector, template.Labels) {
-			return c.checkConfig(ctx, &configs[i])
+			c.config = &configs[i]
+			return c.checkConfig(ctx, c.config)
 		}
 	}
 	if name := cmp.Or(template.Annotations[podspec.ShardingConfig], template.Labels[podspec.ShardingConfig]); name != "" {
@@ -154,6 +156,19 @@ func (c *checker) ownConfig(ctx context.Context) error {
 	}
 	c.passOtherwise("no ShardingConfig selects it")
 	return nil
+}
+
+// redirect says, before there is a config, that the workload's webhooks could not be passed on. Then the config's status does.
+func (c *checker) redirect(ctx context.Context) error {
+	if c.config != nil {
+		return nil
+	}
+	pod := corev1.Pod{ObjectMeta: c.workload.Template.ObjectMeta, Spec: c.workload.Template.Spec}
+	unrelayed, err := c.finder.Unrelayed(ctx, &v1alpha1.ShardingConfigSpec{Serving: &v1alpha1.Serving{}}, c.Namespace, pod)
+	if len(unrelayed) > 0 {
+		c.warn(unrelayed.EnvWarning(), "if you shard it, "+unrelayed.LabelAdvice())
+	}
+	return err
 }
 
 // heldLeases returns the Leases that any of the pods holds, in whatever namespace. Electors name a holder after its pod,

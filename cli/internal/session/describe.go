@@ -37,6 +37,9 @@ func ShardOrder(config *v1alpha1.ShardingConfig) []string {
 	for _, limit := range spec.Limits {
 		names = append(names, limit.Name)
 	}
+	if config.Status.Serving != nil {
+		names = append(names, ownership.ServingShard)
+	}
 	return names
 }
 
@@ -132,6 +135,7 @@ func (c *Session) DescribePods(ctx context.Context, namespace string, pods []cor
 const (
 	RoleLeader      = "leader"
 	RoleStandby     = "standby"
+	RoleServing     = "serving"
 	RoleUnsharded   = "unsharded"
 	RoleWaiting     = "waiting"
 	roleTerminating = "terminating"
@@ -147,6 +151,8 @@ func role(pod *corev1.Pod, ack *ledger.Ack) string {
 		return RoleWaiting
 	case ack.Config == "":
 		return RoleUnsharded
+	case ack.Serving:
+		return RoleServing
 	}
 	return RoleStandby
 }

@@ -106,6 +106,9 @@ func (r configReport) Text(p *session.Page) {
 	for _, remark := range append(session.Troubles(r.Conditions), session.Remarks(r.Generation, &r.ShardingConfigStatus)...) {
 		p.Line("  %s", remark)
 	}
+	if r.Serving != nil {
+		p.Line("  Serving ports %v: %s", r.Serving.Ports, cmp.Or(strings.Join(r.Serving.Ready, ", "), "no pod is ready"))
+	}
 	if r.Rollout != nil {
 		p.Line("  Rollout: %s %s", r.Rollout.Phase, r.Rollout.Message)
 	}

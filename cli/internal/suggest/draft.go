@@ -4,6 +4,7 @@ package suggest
 import (
 	"cmp"
 	"context"
+	"ctrlmesh.dev/ctrlmesh/internal/serving"
 	"fmt"
 	"slices"
 	"strings"
@@ -50,6 +51,8 @@ type Draft struct {
 	hidden  int
 	lock    election.Lock
 	entries []*entry
+	// called are the operator's ports that the apiserver calls, and unrelayed those of them that no sidecar can pass on.
+	called, unrelayed serving.Exposures
 	// notes say what could not be seen.
 	notes []string
 }
@@ -79,6 +82,7 @@ func (d *Draft) Config() *v1alpha1.ShardingConfig {
 			Selector:       d.Selector,
 			LeaderElection: v1alpha1.LeaderElection{Type: v1alpha1.LockType(d.lock.Kind), Name: d.lock.Name, Namespace: d.lock.Namespace},
 			Root:           v1alpha1.Root{Shards: d.Shards},
+			Serving:        d.serving(),
 		},
 	}
 	for _, e := range d.entries {
@@ -112,7 +116,7 @@ func newDraft(ctx context.Context, p *previewer.Previewer, request Request, cont
 	if !d.splitsAnything() {
 		return nil, errNothingToSplit
 	}
-	return d, nil
+	return d, d.addServing(ctx, p)
 }
 
 // addEntries adds the resources that the operator reads, and those that it writes.

@@ -3,11 +3,13 @@ package suggest
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 )
 
@@ -39,9 +41,9 @@ func (d *Draft) Steps() []string {
 			[]string{d.kubectl("wait --for condition=Ready circuitbreaker/%s --timeout 5m", d.Config().Name)})
 	}
 	return slices.Concat([]string{d.kubectl("apply -f mesh.yaml")}, d.setInject(`"true"`), []string{
-		d.kubectl("scale %s --replicas %d", d.workload(), d.Shards),
+		d.kubectl("scale %s --replicas %d", d.workload(), d.replicas()),
 		d.kubectl("wait --for condition=Ready shardingconfig/%s --timeout 5m", d.Config().Name),
-	})
+	}, d.selectServing(strconv.Quote(ownership.ServingShard)))
 }
 
 // stepsBack undo Steps. For the same reason, there are fewer pods before they are unsharded.
@@ -49,7 +51,8 @@ func (d *Draft) stepsBack() []string {
 	if !d.sharded() {
 		return slices.Concat([]string{d.kubectl("delete -f mesh.yaml")}, d.setInject("null"))
 	}
-	return slices.Concat([]string{d.kubectl("scale %s --replicas %d", d.workload(), d.Replicas), d.kubectl("delete -f mesh.yaml")}, d.setInject("null"))
+	return slices.Concat(d.selectServing("null"), []string{d.kubectl("scale %s --replicas %d", d.workload(), d.Replicas), d.kubectl("delete -f mesh.yaml")},
+		d.setInject("null"))
 }
 
 func (d *Draft) addSteps(out *document) {

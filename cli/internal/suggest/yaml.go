@@ -95,6 +95,10 @@ func (d *Draft) addConfig(out *document) {
 		encode(out, "  ", []v1alpha1.ShardedResources{e.ShardedResources})
 	}
 	encode(out, "  ", map[string]v1alpha1.Root{"root": config.Spec.Root})
+	if config.Spec.Serving != nil {
+		out.add(fmt.Sprintf("  # A pod that sees everything answers %s. With 2, the loss of one fails no call.", d.called[0]))
+		encode(out, "  ", map[string]*v1alpha1.Serving{"serving": config.Spec.Serving})
+	}
 }
 
 // document is YAML with comments.

@@ -24,6 +24,8 @@ type Quirks struct {
 	Namespace, Group string
 	Replicas         int
 	Meshed           bool
+	// Container is more of the container's spec, in flow style.
+	Container string
 }
 
 const quirksSetup = `
@@ -86,12 +88,8 @@ spec:
     spec:
       volumes: [{name: settings, configMap: {name: settings, optional: true}}]
       containers:
-      - name: operator
-        image: ctrlmesh.dev/quirks:dev
-        args: %s
-        env: [{name: NAMESPACE, value: %s}]
-        volumeMounts: [{name: settings, mountPath: /settings}]
-`, q.Replicas, q.Meshed, encoded, q.Namespace)
+      - {name: operator, image: "ctrlmesh.dev/quirks:dev", args: %s, env: [{name: NAMESPACE, value: %s}], volumeMounts: [{name: settings, mountPath: /settings}], %s}
+`, q.Replicas, q.Meshed, encoded, q.Namespace, q.Container)
 }
 
 // Run applies the Deployment, and waits until only its new pods are there.

@@ -67,6 +67,8 @@ var rows = []row{
 	{"Added pod start time, iptables", figure{"ScalePodStart", "iptables-added-s", " s"}, noBound, false, "unmeshed", figure{"ScalePodStart", "unmeshed-s", " s"}},
 	{"Added pod start time, env", figure{"ScalePodStart", "env-added-s", " s"}, noBound, false, "unmeshed", figure{"ScalePodStart", "unmeshed-s", " s"}},
 
+	{"The hop to a serving pod, p50", figure{"ServingHop", "added-µs", " µs"}, 1000, false, "direct", figure{"ServingHop", "direct-µs", " µs"}},
+
 	{"No owner while resharding, Live", figure{"Handover/Live", "gap-max-s", " s"}, 2, false, "", figure{}},
 	{"No owner while resharding, Restart", figure{"Handover/Restart", "gap-max-s", " s"}, 15, false, "", figure{}},
 	{"Slots moved, of 256", figure{"Handover/", "slots-moved", ""}, 64, false, "", figure{}},

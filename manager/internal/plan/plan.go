@@ -63,6 +63,8 @@ func shard(o *model.Operator) *model.Operator {
 	handover.SwitchOn(o)
 	rollouts.Track()
 	placer.ChooseLayout()
+	placer.PublishServing()
+	placer.ReplaceForPorts()
 	placer.DrainMisfits()
 	placer.AssignShards()
 	placer.Rebalance()
@@ -100,7 +102,8 @@ func steerWorkloads(o *model.Operator) {
 	for _, m := range o.Pods {
 		if state, live := o.NS.Plan.Pods[m.UID]; live {
 			cost := costs[m.UID]
-			state.DeletionCost, state.GateOpen = &cost, rollout.Rollouts{Operator: o}.GateOpen(m)
+			state.DeletionCost, state.GateOpen = &cost, rollout.Rollouts{Operator: o}.GateOpen(m) && !o.AwaitsServing(m)
+			o.NS.Plan.AwaitsReports = o.NS.Plan.AwaitsReports || m.Is(model.Assigned) && o.AwaitsServing(m)
 			o.NS.Plan.Pods[m.UID] = state
 		}
 	}

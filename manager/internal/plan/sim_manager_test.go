@@ -9,6 +9,7 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/serving"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
 )
 
@@ -58,6 +59,9 @@ func (w *world) snapshot() *model.Snapshot {
 	}
 	if w.config != nil {
 		s.Configs = []model.Config{{ShardingConfig: w.config.DeepCopy(), Candidates: w.candidates}}
+		if w.webhook {
+			s.Configs[0].Exposures = serving.Exposures{{Service: "op", Port: webhookPort, Caller: "the webhook op"}}
+		}
 	}
 	ready := map[string]bool{}
 	for _, p := range model.Filter(w.pods, func(p *simPod) bool { return !p.gone }) {

@@ -57,6 +57,7 @@ type simPod struct {
 	// shard, granted, reads and writes are what the proxy's state allows.
 	shard         string
 	granted       bool
+	serving       bool
 	reads, writes uint64
 	// ack and report are what the pod's Lease holds.
 	ack    *ledger.Ack
@@ -251,6 +252,11 @@ func (p *simPod) followLedger(w *world) {
 // observe is what the proxy reports of its operator.
 func (p *simPod) observe(w *world) (report ledger.Report) {
 	works := p.working(w)
+	if pod := p.passesOnTo(w); pod != nil && w.blocked {
+		report.Relay.Failure = pod.RelayAddress
+	} else {
+		report.Relay.Reached = pod != nil
+	}
 	if p.Revision == "trip" && works {
 		report.Traffic.Tripped = []string{"guard/deletes"}
 	}
@@ -285,6 +291,9 @@ func (p *simPod) apply(w *world) {
 			writes |= 1 << i
 		}
 	}
+	w.check(!p.started || p.serving == access.View.Serving, "%s changed between serving and a shard", p.Name)
+	w.check(!access.View.Serving || reads == allObjects && !access.Granted(), "serving pod %s has a grant, or a partial view", p.Name)
+	p.serving = access.View.Serving
 	w.check(!p.started || reads == p.reads || p.workload.everLive, "the view of %s changed under the Restart policy", p.Name)
 	if access.View.Shard != p.shard || writes != p.writes {
 		w.note("%s (%s): shard %q, writes %x", p.Name, p.Revision, access.View.Shard, writes)

@@ -34,6 +34,8 @@ type world struct {
 	// minReady is that of a PodDisruptionBudget, if above 0. service says whether a Service selects the pods.
 	minReady int
 	service  bool
+	// webhook says that the apiserver calls the pods. With blocked, a NetworkPolicy keeps them from each other.
+	webhook, blocked bool
 	// candidates says that the operator stands in a coordinated election.
 	candidates bool
 

@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
 )
 
@@ -21,6 +22,7 @@ var (
 	rolloutHalted = gauge("ctrlmesh_manager_rollout_halted", "Whether a ShardingConfig's rollout has halted.", "config")
 	rolloutFailed = gauge("ctrlmesh_manager_rollout_failed", "1 while the newest revision has failed, or the last one was undone.", "config", "cause")
 	shardPods     = gauge("ctrlmesh_manager_shard_pods", "Pods that a shard has.", "config", "shard")
+	servingReady  = gauge("ctrlmesh_manager_serving_pods_ready", "Serving pods that are ready, of a ShardingConfig that has any.", "config")
 	shardLed      = gauge("ctrlmesh_manager_shard_has_leader", "Whether a shard has a leader.", "config", "shard")
 	shardObjects  = gauge("ctrlmesh_manager_shard_objects", "Objects that a shard's leader has been given.", "config", "shard")
 	shardEvents   = gauge("ctrlmesh_manager_shard_events_per_minute", "Watch events that a shard's leader is given.", "config", "shard")
@@ -35,7 +37,7 @@ func gauge(name, help string, labels ...string) *prometheus.GaugeVec {
 
 func exportMetrics(namespace string, next *model.Plan) {
 	for _, vector := range []*prometheus.GaugeVec{
-		configReady, configWorking, rolloutHalted, rolloutFailed, shardPods, shardLed, shardObjects, shardEvents, shardWrites, shardHeaviest,
+		configReady, configWorking, rolloutHalted, rolloutFailed, shardPods, servingReady, shardLed, shardObjects, shardEvents, shardWrites, shardHeaviest,
 	} {
 		vector.DeletePartialMatch(prometheus.Labels{namespaceLabel: namespace})
 	}
@@ -51,6 +53,10 @@ func exportMetrics(namespace string, next *model.Plan) {
 		}
 		for _, shard := range status.Shards {
 			shardPods.WithLabelValues(namespace, name, shard.Name).Set(float64(len(shard.Pods)))
+			if status.Serving != nil && shard.Name == ownership.ServingShard {
+				servingReady.WithLabelValues(namespace, name).Set(float64(len(status.Serving.Ready)))
+				continue
+			}
 			shardLed.WithLabelValues(namespace, name, shard.Name).Set(oneIf(shard.Leader != ""))
 			if load := shard.Load; load != nil {
 				shardObjects.WithLabelValues(namespace, name, shard.Name).Set(float64(load.Objects))

@@ -56,8 +56,8 @@ type observation struct {
 func (r *reconciler) observe(ctx context.Context, namespace string) (*observation, error) {
 	seen := &observation{Snapshot: model.Snapshot{Namespace: namespace}}
 	for _, read := range []func(context.Context, *observation) error{
-		r.readLedger, r.readConfigs, r.readPods, r.readAcks, r.readWorkloads, r.readBudgets, r.readOriginalLocks, r.readMade, r.describeShardLocks,
-		r.readCheckInputs,
+		r.readLedger, r.readConfigs, r.readPods, r.readExposures, r.readAcks, r.readWorkloads, r.readBudgets, r.readOriginalLocks, r.readMade,
+		r.describeShardLocks, r.readCheckInputs,
 	} {
 		if err := read(ctx, seen); err != nil {
 			return nil, err
@@ -194,6 +194,18 @@ func (r *reconciler) readPods(ctx context.Context, seen *observation) error {
 	unmeshed, err := r.listUnmeshed(ctx, seen)
 	add(false, unmeshed...)
 	return err
+}
+
+// readExposures finds the ports of each config's pods that Services lead to.
+func (r *reconciler) readExposures(ctx context.Context, seen *observation) (err error) {
+	for i, config := range seen.Configs {
+		selector := shardspec.Selector(&config.Spec.Selector)
+		pods := model.Filter(seen.pods, func(pod corev1.Pod) bool { return selector.Matches(labels.Set(pod.Labels)) })
+		if seen.Configs[i].Exposures, err = r.serving.Find(ctx, seen.Namespace, pods...); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // listUnmeshed returns the unmeshed pods that the configs select. The cache has none.

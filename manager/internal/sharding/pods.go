@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -43,6 +44,9 @@ func describePod(pod *corev1.Pod, meshed bool) model.PodInfo {
 		ContainersReady: meshpod.Is(pod, corev1.ContainersReady),
 		Ready:           meshpod.Is(pod, corev1.PodReady),
 		GateOpen:        meshpod.Is(pod, podspec.ReadinessGate),
+	}
+	if p.ServingPorts = meshpod.ServingPorts(pod); len(p.ServingPorts) > 0 {
+		p.RelayAddress = net.JoinHostPort(pod.Status.PodIP, strconv.Itoa(int(meshpod.Ports(pod).Relay())))
 	}
 	p.DeletionCost, _ = strconv.Atoi(pod.Annotations[corev1.PodDeletionCost])
 	if pod.DeletionTimestamp != nil {

@@ -4,6 +4,7 @@ package sharding
 
 import (
 	"context"
+	"ctrlmesh.dev/ctrlmesh/internal/serving"
 	"errors"
 	"fmt"
 	"sync"
@@ -36,6 +37,7 @@ type reconciler struct {
 	events     events.EventRecorder
 	backfill   *backfill.Backfill
 	resources  *apiresources.Cache
+	serving    *serving.Finder
 	keeper     *originallock.Keeper
 	prometheus *prometheus.Client
 	// running ends when the manager stops. Calling restart with an error makes it exit.

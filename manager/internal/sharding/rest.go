@@ -95,13 +95,17 @@ func (r *reconciler) refresh(ctx context.Context, last *pass) (stands bool, err 
 	return true, r.applyStatus(ctx, seen, last.plan, nil)
 }
 
-// lookAround publishes new namespaces, and reports whether no unmeshed pod has come under a config.
+// lookAround publishes new namespaces, and reports whether no unmeshed pod has come under a config, and no Service or webhook has changed.
 func (r *reconciler) lookAround(ctx context.Context, seen *observation) (same bool, err error) {
 	if len(seen.Configs) == 0 {
 		return true, nil
 	}
 	unmeshed, err := r.listUnmeshed(ctx, seen)
 	if err != nil || slices.ContainsFunc(unmeshed, func(pod corev1.Pod) bool { return new(describePod(&pod, false)).Live() }) {
+		return false, err
+	}
+	before := slices.Clone(seen.Configs)
+	if err := r.readExposures(ctx, seen); err != nil || !slices.EqualFunc(before, seen.Configs, func(a, b model.Config) bool { return slices.Equal(a.Exposures, b.Exposures) }) {
 		return false, err
 	}
 	if seen.namespaces, err = r.listNamespaces(ctx); err != nil {

@@ -2,6 +2,7 @@ package sharding
 
 import (
 	"context"
+	"ctrlmesh.dev/ctrlmesh/internal/serving"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -48,7 +49,7 @@ func Setup(mgr manager.Manager, labeller *backfill.Backfill, resources *apiresou
 	lostLocks := make(chan event.GenericEvent)
 	r := &reconciler{
 		client: mgr.GetClient(), api: uncached, events: mgr.GetEventRecorder("ctrlmesh-manager"), backfill: labeller, resources: resources,
-		prometheus: queries,
+		prometheus: queries, serving: &serving.Finder{API: uncached, Cache: mgr.GetClient()},
 		keeper: &originallock.Keeper{Client: uncached, Lost: func(ctx context.Context, namespace string) {
 			select {
 			case lostLocks <- event.GenericEvent{Object: &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace}}}:

@@ -56,6 +56,9 @@ func describe(t state.Target) string {
 
 // explain gives no cause for a refusal that a handover explains.
 func explain(access *ledger.Access, t state.Target, verdict state.Verdict) (cause ledger.RefusalCause, why string) {
+	if access.View.Serving {
+		return ledger.RefusedStandby, "this is a serving pod, which never leads and writes no sharded object"
+	}
 	shard := access.View.Shard
 	var owner ownership.Decision
 	if r := access.Current.Resource(t.Resource); r != nil {

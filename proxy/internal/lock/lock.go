@@ -43,6 +43,12 @@ func (m *Mapper) Stage(r *http.Request, next http.RoundTripper) (*http.Response,
 	if kind, _ := kindOf(info); kind != lock.Kind || info.Name != "" && info.Name != lock.Name {
 		return request.RefuseForNow(http.StatusServiceUnavailable, metav1.StatusReasonServiceUnavailable, "ctrlmesh: the configured lock has just changed", 1), nil
 	}
+	// A serving pod reads the original lock, which the manager holds, and so waits as quietly as any standby.
+	if snapshot.Access.View.Serving && info.IsWrite() {
+		return request.Refuse(http.StatusConflict, metav1.StatusReasonConflict, "ctrlmesh: this is a serving pod, which never leads"), nil
+	} else if snapshot.Access.View.Serving {
+		return next.RoundTrip(r)
+	}
 	e := &exchange{Mapper: m, next: next, r: r.Clone(r.Context()), info: info, snapshot: snapshot, kind: lock.Kind, rename: wire.Rename{
 		From: types.NamespacedName{Namespace: lock.Namespace, Name: lock.Name},
 		To:   types.NamespacedName{Namespace: m.Namespace, Name: snapshot.ShardLock},

@@ -38,6 +38,8 @@ type Addresses struct {
 	LocalAddr string
 	// EgressAddr is "" if the pod has no egress.
 	EgressAddr string
+	// InboundAddr and RelayAddr are "" if the pod has no serving ports.
+	InboundAddr, RelayAddr string
 }
 
 // Handlers are what is served.
@@ -45,6 +47,7 @@ type Handlers struct {
 	API, Local http.Handler
 	Metrics    prometheus.Gatherer
 	Egress     func(context.Context, net.Listener) error
+	Relay      func(ctx context.Context, inbound, fromShards *net.TCPListener)
 	// Ready is closed once the operator may be served. Until then, its connections wait in the kernel's queue.
 	Ready <-chan struct{}
 	// Untrusted is called when a client refuses the pod's certificate.
@@ -59,6 +62,7 @@ type Server struct {
 
 	api                  []net.Listener
 	admin, local, egress net.Listener
+	inbound, relay       net.Listener
 }
 
 // Listen publishes the pod's CA and opens the ports.
@@ -88,7 +92,9 @@ func Listen(pod podspec.Runtime, addresses Addresses, trust certs.Trust, log *za
 			log.Warn("Clients that dial kubernetes.default.svc will not get through", zap.Error(err))
 		}
 	}
-	for listener, address := range map[*net.Listener]string{&s.admin: addresses.AdminAddr, &s.local: addresses.LocalAddr, &s.egress: addresses.EgressAddr} {
+	for listener, address := range map[*net.Listener]string{
+		&s.admin: addresses.AdminAddr, &s.local: addresses.LocalAddr, &s.egress: addresses.EgressAddr, &s.inbound: addresses.InboundAddr, &s.relay: addresses.RelayAddr,
+	} {
 		if address != "" && err == nil {
 			*listener, err = net.Listen("tcp", address)
 		}
@@ -134,6 +140,12 @@ func (s *Server) Serve(ctx context.Context, h Handlers) error {
 	}
 	if s.egress != nil {
 		serve(s.egress, h.Ready, h.Egress)
+	}
+	if s.inbound != nil {
+		serve(s.inbound, h.Ready, func(ctx context.Context, inbound net.Listener) error {
+			h.Relay(ctx, inbound.(*net.TCPListener), s.relay.(*net.TCPListener))
+			return nil
+		})
 	}
 	for ticks := time.Tick(republishEvery); ; {
 		select {

@@ -64,7 +64,7 @@ func (f *Filter) serve(r *http.Request, read *state.Read, next http.RoundTripper
 	}
 	r = r.Clone(r.Context())
 	resource := read.View.Layout.Resource(info.GroupResource())
-	if resource == nil || info.Lock {
+	if resource == nil || info.Lock || read.View.Serving {
 		return send(r, query, "", next)
 	}
 

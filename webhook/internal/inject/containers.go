@@ -37,7 +37,7 @@ func (m *mesher) meshContainers() ([]corev1.Container, error) {
 			{Name: podspec.EnvBasePort, Value: strconv.Itoa(int(m.ports))},
 			{Name: podspec.EnvIPTables, Value: strconv.FormatBool(m.iptables)},
 			{Name: podspec.EnvRepointed, Value: strconv.FormatBool(m.repoint)},
-		}, inherited...),
+		}, append(m.servingEnv(), inherited...)...),
 		Resources:                m.sidecarResources,
 		VolumeMounts:             []corev1.VolumeMount{{Name: tokenVolume, MountPath: podspec.ServiceAccountDir, ReadOnly: true}},
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,

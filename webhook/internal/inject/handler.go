@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/settings"
 	"ctrlmesh.dev/ctrlmesh/internal/trafficspec"
@@ -81,6 +82,10 @@ func (h *Handler) admit(ctx context.Context, namespace string, meta *metav1.Obje
 		return nil, nil, fmt.Errorf("read the CacheFilters of its namespace: %w", err)
 	}
 	facts.filters = trafficspec.FiltersFor(filters.Items, meta.Labels)
+	// A ledger that cannot be read is about to be rebuilt, and the manager then replaces a pod that lacks its ports.
+	if stored, err := readLedger(ctx, h.Reader, namespace); err == nil {
+		facts.servingPorts = stored.ServingPorts(meta.Labels)
+	}
 	more, err := mesh(pod, earlier, s, facts, h.ProxyImage)
 	return pod, append(warnings, more...), err
 }
@@ -99,6 +104,15 @@ func (h *Handler) readNamespace(ctx context.Context, name string) (namespaceFact
 		facts.limits = append(facts.limits, limitRange.Spec.Limits...)
 	}
 	return facts, nil
+}
+
+// readLedger returns an empty ledger if the namespace has none.
+func readLedger(ctx context.Context, reader client.Reader, namespace string) (*ledger.Ledger, error) {
+	var stored corev1.ConfigMap
+	if err := reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: ledger.ConfigMapName}, &stored); err != nil {
+		return &ledger.Ledger{}, client.IgnoreNotFound(err)
+	}
+	return ledger.Decode(stored.Data[ledger.ConfigMapKey])
 }
 
 func readMeta(pod object) (*metav1.ObjectMeta, error) {

@@ -27,9 +27,6 @@ const (
 	servicePort = "KUBERNETES_SERVICE_PORT"
 	// envFingerprint identifies what the webhook asked for in one of its containers.
 	envFingerprint = "CTRLMESH_FINGERPRINT"
-
-	podSecurityLabel    = "pod-security.kubernetes.io/enforce"
-	openShiftAnnotation = "openshift.io/sa.scc.uid-range"
 )
 
 // unmesh takes out what mesh puts in, and returns the mesh's containers. Meshing always starts
@@ -38,6 +35,7 @@ func unmesh(pod object) (removed []object) {
 	labels := child(child(pod, "metadata"), "labels")
 	delete(labels, podspec.MeshedLabel)
 	delete(labels, podspec.ShardLabel)
+	restoreProbes(pod)
 
 	spec, isOurs := child(pod, "spec"), named(podspec.InitContainer, podspec.ProxyContainer)
 	removed = slices.DeleteFunc(items(spec, "initContainers"), func(c object) bool { return !isOurs(c) })
@@ -66,6 +64,8 @@ type namespaceFacts struct {
 	limits []corev1.LimitRangeItem
 	// filters are the CacheFilters that select the pod.
 	filters rules.Filters
+	// servingPorts are those of the ShardingConfig that selects it.
+	servingPorts []int32
 }
 
 // mesher meshes one pod.
@@ -85,6 +85,8 @@ type mesher struct {
 	iptables, openShift, serveAlias bool
 	// repoint sets KUBERNETES_SERVICE_HOST and _PORT to the sidecar.
 	repoint bool
+	// servingPorts are redirected to the sidecar, and probed are those of them that the kubelet calls.
+	servingPorts, probed podspec.PortList
 
 	// preview is the spec of a preview copy, or "".
 	preview string
@@ -123,6 +125,7 @@ func mesh(pod object, earlier []object, s settings.Settings, namespace namespace
 	if !m.iptables {
 		m.addAliases(spec)
 	}
+	m.redirectServingPorts(spec)
 	m.checkServiceMesh(child(child(pod, "metadata"), "annotations"))
 	m.sidecarResources = m.resources()
 	if err := m.raisePodLevel(pod, m.sidecarResources); err != nil {
@@ -202,20 +205,10 @@ func (m *mesher) check() error {
 	return nil
 }
 
-func (m *mesher) chooseRedirect() error {
-	namespace := m.namespace
-	level := namespace.Labels[podSecurityLabel]
-	forbidden := level != "" && level != "privileged"
-	_, m.openShift = namespace.Annotations[openShiftAnnotation]
-	switch m.settings[podspec.Redirect] {
-	case settings.RedirectIPTables:
-		if forbidden {
-			return fmt.Errorf("%s: iptables needs NET_ADMIN, which the Pod Security level %q of namespace %q forbids: write auto or env", podspec.Redirect, level, namespace.Name)
-		}
-		m.iptables = true
-	case settings.RedirectEnv:
-	default:
-		m.iptables = !forbidden && !m.openShift
+func (m *mesher) chooseRedirect() (err error) {
+	m.openShift = settings.IsOpenShift(&m.namespace.ObjectMeta)
+	if m.iptables, err = m.settings.UsesIPTables(&m.namespace.ObjectMeta); err != nil {
+		return err
 	}
 	// An override may be a name, whose addresses can change under iptables.
 	m.repoint = !m.iptables || slices.ContainsFunc(m.containers, func(c corev1.Container) bool {
@@ -258,6 +251,7 @@ func (m *mesher) choosePorts() error {
 	if err != nil {
 		return err
 	}
+	encoded = fmt.Append(encoded, m.namespace.servingPorts)
 	m.mentioned = map[int]bool{}
 	taken := map[int]bool{}
 	for _, digits := range number.FindAll(encoded, -1) {

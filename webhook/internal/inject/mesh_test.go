@@ -298,7 +298,7 @@ func TestNoSeccompProfileOnOpenShift(t *testing.T) {
 	for _, openShift := range []bool{false, true} {
 		pod, facts := parsePod(t, `containers: [{name: app, volumeMounts: [`+usualMount+`]}]`), namespaceFacts{}
 		if openShift {
-			facts.Annotations = map[string]string{openShiftAnnotation: "1000/10000"}
+			facts.Annotations = map[string]string{"openshift.io/sa.scc.uid-range": "1000/10000"}
 		}
 		_, err := mesh(pod, unmesh(pod), nil, facts, "proxy")
 		require.NoError(t, err)

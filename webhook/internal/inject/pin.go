@@ -10,8 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 )
 
 // pin returns a StatefulSet's pod as it is at the revision that a rollout holds it to. Under
@@ -22,11 +20,7 @@ func pin(ctx context.Context, reader client.Reader, namespace string, meta *meta
 	if owner == nil || owner.APIVersion != "apps/v1" || owner.Kind != "StatefulSet" || current == "" {
 		return pod, nil
 	}
-	var stored corev1.ConfigMap
-	if err := reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: ledger.ConfigMapName}, &stored); err != nil {
-		return pod, client.IgnoreNotFound(err)
-	}
-	document, err := ledger.Decode(stored.Data[ledger.ConfigMapKey])
+	document, err := readLedger(ctx, reader, namespace)
 	if err != nil {
 		return nil, err
 	}

@@ -18,6 +18,7 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
+	"ctrlmesh.dev/ctrlmesh/internal/serving"
 	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
 )
 
@@ -28,6 +29,7 @@ type ShardingConfigs struct {
 	// Writer creates SubjectAccessReviews.
 	Writer    client.Writer
 	Discovery discovery.DiscoveryInterface
+	Serving   *serving.Finder
 }
 
 // verdict gathers the findings on one config.
@@ -72,6 +74,7 @@ func (v *ShardingConfigs) Handle(ctx context.Context, req admission.Request) adm
 	found.checkLag(&config.Spec)
 	found.checkKeys(&config.Spec, catalog)
 	found.checkMissing(&config.Spec, &old.Spec)
+	v.checkServing(ctx, &config, &found)
 	found.warnings = append(found.warnings, shardspec.Warnings(&config.Spec, catalog)...)
 	if err := v.checkAuthor(ctx, req.UserInfo, append(neededAccess(shardspec.LockOf(&config), resources), undoAccess(&config)...), &found); err != nil {
 		return admission.Errored(http.StatusInternalServerError, err)

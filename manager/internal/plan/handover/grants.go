@@ -24,8 +24,9 @@ func Assign(o *model.Operator, m *model.Member, shard string) {
 func viewFor(o *model.Operator, m *model.Member) string {
 	started := m.View != "" && m.HasStarted()
 	switch {
-	case started && !o.ChangesLive(m.View) && !o.SameView(m.Shard, m.View, o.TargetID()):
+	case started && !o.MovesLive(m, m.Shard) && !o.SameView(m.Shard, m.View, o.TargetID()):
 		return m.View // it keeps its old view until it is replaced
+	case o.Target().IsServing(m.Shard):
 	case o.ChangesLive(o.Record.Layout) && (!started || o.ChangesLive(m.View)):
 		return o.Record.Layout
 	}
@@ -39,7 +40,7 @@ func Grant(o *model.Operator) {
 		view := o.NS.View(layout, m.Shard)
 		outdated := layout != o.TargetID() && !o.SameView(m.Shard, layout, o.Record.Layout)
 		switch {
-		case !ExcludesOutsiders(o, view.Layout.Lock) || o.StandsAside(m):
+		case view.Serving || !ExcludesOutsiders(o, view.Layout.Lock) || o.StandsAside(m):
 			m.SetGrant(nil)
 			m.SetView(layout)
 		case outdated:

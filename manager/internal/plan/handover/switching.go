@@ -129,11 +129,19 @@ func drainAll(n *model.Namespace, config string, pods []*model.Member) {
 	if lockless && n.WaitFor(config, n.DrainAnyBlocker(assigned)) {
 		return
 	}
+	if record != nil && record.Serving != nil {
+		record.Serving.Ending = true
+	}
+	passesOn := slices.ContainsFunc(pods, func(m *model.Member) bool {
+		return !n.IsServing(m) && m.HasStarted() && !m.Is(model.Gone) && m.Info.Replaceable
+	})
 	slices.SortStableFunc(pods, func(a, b *model.Member) int { return model.TrueFirst(!a.SaysItLeads(), !b.SaysItLeads()) })
 	for _, m := range pods {
-		if paced && slices.Contains(assigned, m) {
+		switch {
+		case n.IsServing(m) && passesOn: // It answers for the others until they have gone.
+		case paced && slices.Contains(assigned, m):
 			n.DrainWithinBudget(config, m)
-		} else {
+		default:
 			m.Drain()
 		}
 	}

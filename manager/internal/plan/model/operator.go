@@ -1,6 +1,7 @@
 package model
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
@@ -10,6 +11,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
+	"ctrlmesh.dev/ctrlmesh/internal/serving"
 	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
 )
 
@@ -28,6 +30,9 @@ type Operator struct {
 
 	// Wanted is the spec's layout.
 	Wanted *ownership.Layout
+	// Serving is what that has of serving pods. ServingPostponed says why it does without those that it should get by default.
+	Serving          *ownership.Serving
+	ServingPostponed *Problem
 	// Postponed says why the spec's layout is not being worked towards.
 	Postponed *Problem
 	// Awaited are the pods whose old grants stand in the way of a new one.
@@ -46,8 +51,9 @@ type Stall struct {
 // NewOperator finds a config's pods, and gives it a record if it has none.
 func NewOperator(n *Namespace, config Config) *Operator {
 	o := &Operator{NS: n, Config: config, Record: n.Ledger.Configs[config.Name], Stalls: map[string]Stall{}}
+	o.findServing()
 	if o.Record == nil {
-		o.Record = &ledger.Config{Layout: n.Store(config.Layout(1, nil))}
+		o.Record = &ledger.Config{Layout: n.Store(o.Layout(1, nil))}
 		n.Ledger.Configs[config.Name] = o.Record
 	}
 	o.Record.Selector = shardspec.SelectorText(&config.Spec.Selector)
@@ -75,12 +81,33 @@ func NewOperator(n *Namespace, config Config) *Operator {
 	return o
 }
 
+// findServing goes by the record while there is no pod to tell which ports the Services lead to.
+func (o *Operator) findServing() {
+	called, selector := o.Exposures.Called().Ports(), shardspec.Selector(&o.Spec.Selector)
+	if o.Record != nil && o.Record.Serving != nil && !slices.ContainsFunc(o.NS.Pods, func(pod PodInfo) bool { return selector.Matches(pod.Labels) }) {
+		called = o.Record.Serving.Ports
+	}
+	o.Serving = serving.Wanted(&o.Spec, called)
+	if obstacle := serving.Obstacle(&o.Spec); o.Serving != nil && obstacle != "" {
+		o.PostponeServing(obstacle)
+	}
+}
+
+// PostponeServing leaves the serving pods out of the spec's layout, until something is done.
+func (o *Operator) PostponeServing(remedy string) {
+	o.Serving = nil
+	if called := o.Exposures.Called(); len(called) > 0 {
+		o.ServingPostponed = &Problem{"NoServingPod", fmt.Sprintf("The shards answer %s, each from a partial cache. A serving pod would see everything. %s "+
+			"If the answers need no cache, set spec.serving.pods to 0.", called[0], remedy)}
+	}
+}
+
 // Layout returns the spec's layout, which moves as few slots as it can from the previous one. That may be nil.
 // rootShards counts only under root.podsPerShard.
-func (c Config) Layout(rootShards int, previous *ownership.Layout) *ownership.Layout {
-	layout := shardspec.Layout(c.ShardingConfig, shardspec.Resolved{RootShards: rootShards, Namespaces: c.Selected, Catalog: c.Catalog}, previous)
+func (o *Operator) Layout(rootShards int, previous *ownership.Layout) *ownership.Layout {
+	layout := shardspec.Layout(o.ShardingConfig, shardspec.Resolved{RootShards: rootShards, Namespaces: o.Selected, Serving: o.Serving, Catalog: o.Catalog}, previous)
 	for i := range layout.Resources {
-		layout.Resources[i].Label = c.SlotLabels[layout.Resources[i].GroupResource()]
+		layout.Resources[i].Label = o.SlotLabels[layout.Resources[i].GroupResource()]
 	}
 	return layout
 }
@@ -155,7 +182,7 @@ func (o *Operator) ShardsOf(workload string) []string {
 // Fits reports whether a pod can serve its shard in the target layout.
 func (o *Operator) Fits(m *Member) bool {
 	return slices.Contains(o.Eligible(o.Target(), m.Info.Labels), m.Shard) &&
-		(!m.HasStarted() || o.ChangesLive(m.View) || o.SameView(m.Shard, m.View, o.TargetID()))
+		(!m.HasStarted() || o.MovesLive(m, m.Shard) || o.SameView(m.Shard, m.View, o.TargetID()))
 }
 
 // ExpectsPods reports whether any of the workloads is about to bring a pod. One whose rollout has halted brings old pods

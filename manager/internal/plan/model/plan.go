@@ -34,7 +34,7 @@ type Plan struct {
 	// Either way, a shard lock that expires is a change.
 	RecheckAfter time.Duration
 	AtRest       bool
-	// AwaitsReports means that a rollout is judging pods, so that a new report is a change too.
+	// AwaitsReports means that a rollout is judging pods, or that one has yet to reach a serving pod, so that a new report is a change too.
 	AwaitsReports bool
 	// Operators are what the statuses were made from.
 	Operators []*Operator

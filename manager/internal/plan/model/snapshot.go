@@ -12,6 +12,8 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
 	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+	"ctrlmesh.dev/ctrlmesh/internal/serving"
 )
 
 // Snapshot is one namespace as the manager saw it. Everything in it but the ledger may be out of date, with one
@@ -67,6 +69,8 @@ type Config struct {
 	// Selected has, by shard, the namespaces that its namespaceSelector matches. SelectionError says why it is nil instead.
 	Selected       map[string][]string
 	SelectionError error
+	// Exposures are the ports of its pods that Services lead to.
+	Exposures serving.Exposures
 }
 
 // PodInfo is what planning needs of a Pod object.
@@ -92,6 +96,9 @@ type PodInfo struct {
 	Running, ContainersReady, Ready bool
 	// MayBypass means that nothing forces the operator's calls through its proxy.
 	MayBypass bool
+	// ServingPorts are redirected to the pod's sidecar, which then has a RelayAddress.
+	ServingPorts podspec.PortList
+	RelayAddress string
 	// GateOpen is the state of the mesh's readiness gate.
 	GateOpen bool
 	// RestartedAt is when a container last exited. ExitsOften means that it had exited before, and ran only briefly.

@@ -12,7 +12,7 @@ import (
 // rebalancePatience is how long a shard without pods waits for one that is on its way, before it gets another shard's.
 const rebalancePatience = 30 * time.Second
 
-// The deletion costs that pods get. A shard's pods have assignedCost less their rank.
+// The deletion costs that pods get. A shard's pods have assignedCost less twice their rank, which leaves room for servingCosts.
 const (
 	assignedCost = 1000
 	spareCost    = -1000
@@ -83,7 +83,7 @@ func (p Placer) Rebalance() {
 		return
 	}
 	changesRevision := !p.Accepts(best.to, best.pod)
-	if restarts := changesRevision || !p.ChangesLive(best.pod.View); restarts && !p.NS.MayDrain(best.pod) {
+	if restarts := changesRevision || !p.MovesLive(best.pod, best.to); restarts && !p.NS.MayDrain(best.pod) {
 		if best.urgent {
 			p.NS.WaitFor(p.Name, p.NS.DrainBlocker(best.pod))
 		}
@@ -93,6 +93,8 @@ func (p Placer) Rebalance() {
 	best.pod.Drain()
 	if changesRevision {
 		p.RecreateFor(best.pod, best.to)
+	} else if p.Target().IsServing(best.to) {
+		best.pod.Remove() // Under Live it would be given a shard again.
 	}
 }
 
@@ -111,17 +113,15 @@ func (p Placer) bestMove() *move {
 		}
 	}
 	var best *move
-	for _, m := range admitted {
-		if size[m.Shard] < 2 || !m.Info.Replaceable && !p.ChangesLive(m.View) {
-			continue
-		}
+	for _, m := range model.Filter(admitted, func(m *model.Member) bool { return size[m.Shard] > 1 }) {
 		standby := leader[m.Shard] != nil && leader[m.Shard] != m
-		for _, shard := range p.reachable(p.Target(), m) {
+		spare := !troubled[m.Shard] && !changing && (standby || p.NS.IsServing(m) && len(p.ReadyServingPods()) == size[m.Shard])
+		for _, shard := range model.Filter(p.reachable(p.Target(), m), func(shard string) bool { return m.Info.Replaceable || p.MovesLive(m, shard) }) {
 			candidate := &move{pod: m, to: shard, urgent: size[shard] == 0 || failed[shard]}
 			switch {
 			case size[shard] == 0:
 			case failed[shard] && standby && shard != m.Shard && p.Failure(m) == "":
-			case !troubled[m.Shard] && standby && !changing && size[m.Shard] >= size[shard]+2:
+			case spare && p.uneven(m.Shard, shard, size):
 			default:
 				continue
 			}
@@ -132,6 +132,17 @@ func (p Placer) bestMove() *move {
 		}
 	}
 	return best
+}
+
+// uneven reports whether one shard should give another a pod. The serving pods have a number of their own.
+func (p Placer) uneven(from, to string, size map[string]int) bool {
+	switch target := p.Target(); {
+	case target.IsServing(from):
+		return from != to && size[from] > target.Serving.Pods
+	case target.IsServing(to):
+		return size[to] < target.Serving.Pods
+	}
+	return size[from] >= size[to]+2
 }
 
 // DeletionCosts ranks the pods, by UID, so that a ReplicaSet takes the spare ones first, then standbys of the fullest
@@ -147,8 +158,11 @@ func DeletionCosts(o *model.Operator) map[string]int {
 			return cmp.Or(model.TrueFirst(o.UpToDate(a), o.UpToDate(b)), model.TrueFirst(a == leader, b == leader), a.Info.Created.Compare(b.Info.Created))
 		})
 		for rank, m := range pods {
-			costs[m.UID] = assignedCost - rank
+			costs[m.UID] = assignedCost - 2*rank
 		}
+	}
+	if o.Target().Serving != nil {
+		servingCosts(o, costs)
 	}
 	for _, m := range o.Pods {
 		if m.IsDisplaced() {

@@ -18,6 +18,7 @@ const electionPatience = 30 * time.Second
 
 // ChooseLayout decides whether to start readying pods for the spec's layout.
 func (p Placer) ChooseLayout() {
+	p.postponeDefaultServing()
 	wanted := p.Layout(p.followReplicas(), p.Current())
 	p.Wanted = wanted
 	id, record := p.NS.Store(wanted), p.Record
@@ -68,7 +69,7 @@ func (p Placer) obstacle(wanted *ownership.Layout, begun bool) *model.Problem {
 	return nil
 }
 
-// changesNoShard reports whether a layout differs from the one in force only in how the apiserver filters.
+// changesNoShard reports whether a layout differs from the one in force only in how the apiserver filters, or in its serving pods' number and ports.
 func (p Placer) changesNoShard(wanted *ownership.Layout) bool {
 	return slices.EqualFunc(wanted.Shards, p.Current().Shards, func(a, b ownership.Shard) bool {
 		return a.Name == b.Name && a.PodSelector == b.PodSelector && p.SameView(a.Name, wanted.ID(), p.Record.Layout)
@@ -78,7 +79,7 @@ func (p Placer) changesNoShard(wanted *ownership.Layout) bool {
 // misfits returns the running pods that must restart to serve the target.
 func (p Placer) misfits() []*model.Member {
 	return model.Filter(p.Pods, func(m *model.Member) bool {
-		return m.Is(model.Assigned) && m.HasStarted() && !p.ChangesLive(m.View) && !p.Fits(m)
+		return m.Is(model.Assigned) && m.HasStarted() && !p.MovesLive(m, m.Shard) && !p.Fits(m)
 	})
 }
 
@@ -101,6 +102,7 @@ func (p Placer) CommitLayout() bool {
 		case len(successors) == 0: // only a leader that is yet to be replaced can fill it
 		case !slices.ContainsFunc(successors, func(m *model.Member) bool { return m.Info.Running || !m.HasStarted() }):
 			return false
+		case p.Target().IsServing(shard.Name):
 		case live && p.Leader(shard.Name) == nil && !p.NS.WaitUntil(record.NextSince.Add(electionPatience)):
 			return false
 		}
@@ -123,7 +125,7 @@ func (p Placer) DrainMisfits() {
 		case !m.HasStarted():
 			m.SetConfig(m.Config)
 		case !committed && p.Leader(m.Shard) == m:
-		case p.ChangesLive(m.View), committed && !p.sharesLock(m):
+		case p.MovesLive(m, m.Shard), committed && !p.sharesLock(m):
 			m.Drain()
 		default:
 			p.NS.DrainWithinBudget(p.Name, m)
@@ -140,6 +142,9 @@ func (p Placer) sharesLock(m *model.Member) bool {
 func (p Placer) TooFewPods(layout *ownership.Layout) *model.Problem {
 	empty, pods := p.Unfillable(layout), len(model.Filter(p.Pods, func(m *model.Member) bool { return m.Staying() }))
 	advice := fmt.Sprintf("%d shards need a pod each, and there are %d. Scale the operator up by %d.", len(layout.Shards), pods, len(empty))
+	if layout.Serving != nil {
+		advice = fmt.Sprintf("%d shards need a pod each, one more has to serve, and there are %d. Scale the operator up by %d.", len(layout.Shards)-1, pods, len(empty))
+	}
 	if selector := layout.Shard(empty[0]).PodSelector; selector != "" {
 		advice = fmt.Sprintf("Start a pod that matches both spec.selector and the shard's podSelector (%s).", selector)
 	} else if pods >= len(layout.Shards) {

@@ -63,7 +63,7 @@ func (p Placer) Unfillable(layout *ownership.Layout) []string {
 
 // movable reports whether a pod that has left its shard can join another without a restart.
 func (p Placer) movable(m *model.Member) bool {
-	return m.Is(model.Drained) && m.View != "" && m.Acked() && !m.SaysItLeads() && !p.Lockless() && p.ChangesLive(m.View)
+	return m.Is(model.Drained) && m.View != "" && m.Acked() && !m.SaysItLeads() && !p.Lockless() && p.MovesLive(m, "")
 }
 
 // AssignShards gives each pod without a shard the one that needs it most.
@@ -95,6 +95,7 @@ func (p Placer) RecreateSpares() {
 
 // neediest picks one of some shards for a pod: an empty one, or else one whose pods have all failed. In a plain rolling
 // update each shard should then get a pod of the new revision before any gets two, since the old ones are about to go.
+// Among equals the serving pods come first, up to their number.
 func (p Placer) neediest(shards []string, m *model.Member) (shard string, found bool) {
 	type count struct{ all, fit, peers int }
 	counts := map[string]count{}
@@ -115,13 +116,16 @@ func (p Placer) neediest(shards []string, m *model.Member) (shard string, found 
 	if p.Lockless() {
 		shards = model.Filter(shards, func(shard string) bool { return counts[shard].fit == 0 })
 	}
+	inTurn, failed, serving := p.ShardInTurn(), p.failedShards(), p.Target().IsServing
+	shards = model.Filter(shards, func(shard string) bool {
+		return !serving(shard) || !m.HasStarted() && (counts[shard].peers < p.Target().Serving.Pods || failed[shard])
+	})
 	if len(shards) == 0 {
 		return "", false
 	}
-	inTurn, failed := p.ShardInTurn(), p.failedShards()
 	return slices.MinFunc(shards, func(a, b string) int {
 		x, y := counts[a], counts[b]
-		return cmp.Or(model.TrueFirst(x.fit == 0, y.fit == 0), model.TrueFirst(failed[a], failed[b]),
-			x.peers-y.peers, x.fit-y.fit, model.TrueFirst(a == inTurn, b == inTurn), x.all-y.all)
+		return cmp.Or(model.TrueFirst(x.fit == 0, y.fit == 0), model.TrueFirst(failed[a], failed[b]), model.TrueFirst(x.peers == 0, y.peers == 0),
+			model.TrueFirst(serving(a), serving(b)), x.peers-y.peers, x.fit-y.fit, model.TrueFirst(a == inTurn, b == inTurn), x.all-y.all)
 	}), true
 }

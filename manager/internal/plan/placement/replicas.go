@@ -20,13 +20,8 @@ const (
 // longer give each shard a pod.
 func (p Placer) followReplicas() int {
 	have, scaling := p.Target().RootShards(), &p.Record.Scaling
-	replicas := 0
-	for _, name := range p.Workloads {
-		if slices.ContainsFunc(p.ShardsOf(name), ownership.IsRoot) {
-			replicas += p.NS.Workloads[name].Replicas // its surge is not among them
-		}
-	}
-	wanted := shardspec.RootShardsFor(&p.Spec, replicas)
+	replicas := p.replicas()
+	wanted := shardspec.RootShardsFor(&p.Spec, p.Serving, replicas)
 	if p.Spec.Root.PodsPerShard == 0 || replicas == 0 || wanted == have {
 		scaling.Wanted, scaling.Since = 0, time.Time{}
 		return have
@@ -45,4 +40,14 @@ func (p Placer) followReplicas() int {
 		return have
 	}
 	return wanted
+}
+
+// replicas counts those of the workloads that serve the root shards. A surge is not among them.
+func (p Placer) replicas() (replicas int) {
+	for _, name := range p.Workloads {
+		if slices.ContainsFunc(p.ShardsOf(name), ownership.IsRoot) {
+			replicas += p.NS.Workloads[name].Replicas
+		}
+	}
+	return replicas
 }

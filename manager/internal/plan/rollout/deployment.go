@@ -56,7 +56,7 @@ func (r Rollout) replaceInDeployment(next *model.Member, fresh []*model.Member) 
 		r.startTrial()
 		return nil
 	}
-	if i := slices.IndexFunc(fresh, func(m *model.Member) bool { return !working(m) }); i >= 0 {
+	if i := slices.IndexFunc(fresh, func(m *model.Member) bool { return !r.working(m) }); i >= 0 {
 		r.stall("waiting for pod " + fresh[i].Name + " to be ready")
 		return nil
 	}

@@ -101,7 +101,7 @@ func (r Rollout) Behind() []string {
 }
 
 // Listed returns the workload's shards that the spec or a promotion lets the new revision into, in order. The stable
-// revision may go back to any shard.
+// revision may go back to any shard, and the serving pods follow once all shards are listed.
 func (r Rollout) Listed() (order []string) {
 	shards := r.o.ShardsOf(r.Name)
 	names := slices.Concat(r.o.Spec.Rollout.Shards, r.o.PromotionOf(r.Revision, r.Began).Shards)
@@ -114,6 +114,9 @@ func (r Rollout) Listed() (order []string) {
 				order = append(order, shard)
 			}
 		}
+	}
+	if rest := model.Filter(shards, func(shard string) bool { return !slices.Contains(order, shard) }); len(rest) == 1 && r.o.Target().IsServing(rest[0]) {
+		return append(order, rest[0])
 	}
 	return order
 }

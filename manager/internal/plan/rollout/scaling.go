@@ -27,7 +27,7 @@ func (r Rollout) neededOld() map[string]int {
 			revision = r.Stable
 		}
 		if len(revisions) == 1 && revision == r.Stable {
-			pods = max(1, r.workload.Replicas/len(shards))
+			pods = r.evenShare(shard, shards)
 		}
 		if _, exists := r.workload.OldSets[revision]; exists && !slices.Contains(revisions, r.Revision) {
 			needed[revision] += min(pods, left)
@@ -35,6 +35,19 @@ func (r Rollout) neededOld() map[string]int {
 		}
 	}
 	return needed
+}
+
+// evenShare is how many pods one of the workload's shards has at least.
+func (r Rollout) evenShare(shard string, shards []string) int {
+	target := r.o.Target()
+	if !slices.ContainsFunc(shards, target.IsServing) {
+		return max(1, r.workload.Replicas/len(shards))
+	}
+	serving := max(1, min(target.Serving.Pods, r.workload.Replicas-len(shards)+1))
+	if target.IsServing(shard) {
+		return serving
+	}
+	return max(1, (r.workload.Replicas-serving)/(len(shards)-1))
 }
 
 // roomForNew is how many new pods may be ready while the held shards have theirs.

@@ -10,7 +10,7 @@ import (
 
 // replaceInStatefulSet has an old pod recreated at the new revision, once the previous one is back and well.
 func (r Rollout) replaceInStatefulSet(old *model.Member, fresh []*model.Member) {
-	unproven := r.o.Expects(r.Name) || slices.ContainsFunc(fresh, func(m *model.Member) bool { return !working(m) })
+	unproven := r.o.Expects(r.Name) || slices.ContainsFunc(fresh, func(m *model.Member) bool { return !r.working(m) })
 	switch {
 	case unproven && old.Info.ContainersReady: // A broken pod goes at once: it can keep the StatefulSet from creating others.
 		r.stall("waiting for the StatefulSet's pods to be ready")

@@ -58,8 +58,10 @@ func (r Rollout) updateShard() (displaced *model.Member) {
 	return r.replaceInDeployment(next, fresh)
 }
 
-// working reports whether a new pod is ready and could lead.
-func working(m *model.Member) bool { return m.Info.ContainersReady && len(m.Grant) > 0 && m.Acked() }
+// working reports whether a new pod is ready, and could lead or serve.
+func (r Rollout) working(m *model.Member) bool {
+	return m.Info.ContainersReady && (len(m.Grant) > 0 || r.o.NS.IsServing(m)) && m.Acked() && !r.o.AwaitsServing(m)
+}
 
 // soak watches a shard that runs only the new revision, and ends its turn.
 func (r Rollout) soak(fresh []*model.Member) {
@@ -69,12 +71,16 @@ func (r Rollout) soak(fresh []*model.Member) {
 		return
 	}
 	r.Accepts[r.Shard] = []string{r.Revision}
-	leader := r.o.Leader(r.Shard)
+	leader, serving := r.o.Leader(r.Shard), r.o.Target().IsServing(r.Shard)
 	switch {
 	case slices.ContainsFunc(fresh, func(m *model.Member) bool { return !m.Info.ContainersReady }):
 		r.LeaderlessSince = time.Time{}
 		r.stall("waiting for a new pod to be ready")
 		return
+	case serving && len(fresh) == 0:
+		r.stall("waiting for a pod to start")
+		return
+	case serving:
 	case leader == nil:
 		r.SoakSince = time.Time{}
 		r.stall("waiting for a new pod to lead")
@@ -100,8 +106,12 @@ func (r Rollout) soak(fresh []*model.Member) {
 	waived := slices.ContainsFunc(r.o.PromotionOf(r.Revision, r.Began).WithoutSamples, func(shard string) bool {
 		return shard == r.Shard || shard == v1alpha1.AllShards
 	})
-	unanswered, asking := r.askQueries(fresh, end)
-	switch pending, lacking := cmp.Or(r.pendingFigures(leader), asking), cmp.Or(r.missingSample(leader), unanswered); {
+	var unanswered, pending, lacking string
+	if !serving { // A serving pod reconciles nothing, so all that can be asked of it is to stay ready.
+		unanswered, pending = r.askQueries(fresh, end)
+		pending, lacking = cmp.Or(r.pendingFigures(leader), pending), cmp.Or(r.missingSample(leader), unanswered)
+	}
+	switch {
 	case !n.WaitUntil(end):
 		r.stall(unanswered)
 	case pending != "":

@@ -3,12 +3,14 @@ package status
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/handover"
@@ -23,7 +25,7 @@ func problem(reason, message string) *model.Problem {
 // notReady says why the config is not ready, causes before symptoms, or returns nil.
 func notReady(o *model.Operator, unserved, unlistedLocks []string) *model.Problem {
 	return cmp.Or(invalid(o), missingResource(o), unmeshed(o), proxyProblem(o), wrongLock(o, unserved, unlistedLocks),
-		o.Postponed, o.NS.Blocked[o.Name], tooFewPods(o), lockTaken(o), handingOver(o), noLeader(o, unserved))
+		o.Postponed, o.NS.Blocked[o.Name], tooFewPods(o), lockTaken(o), handingOver(o), noLeader(o, unserved), servingNotReady(o))
 }
 
 func invalid(o *model.Operator) *model.Problem {
@@ -81,7 +83,9 @@ func wrongLock(o *model.Operator, unserved, unlisted []string) *model.Problem {
 		return nil
 	case lock.Kind == election.None:
 		return problem("WrongLock", fmt.Sprintf("The operator uses %s, so only one of its pods would work. Name it in spec.leaderElection.", unlisted[0]))
-	case len(unserved) == len(o.Current().Shards):
+	case !slices.ContainsFunc(o.Current().Shards, func(s ownership.Shard) bool {
+		return !slices.Contains(unserved, s.Name) && !o.Current().IsServing(s.Name)
+	}):
 		return problem("WrongLock", fmt.Sprintf("The operator uses %s, but spec.leaderElection names %s. Correct it; until then no shard can write.", unlisted[0], lock))
 	}
 	return nil

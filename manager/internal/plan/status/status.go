@@ -18,6 +18,7 @@ import (
 func Of(o *model.Operator) v1alpha1.ShardingConfigStatus {
 	status := v1alpha1.ShardingConfigStatus{ObservedGeneration: o.Generation, Conditions: slices.Clone(o.Status.Conditions)}
 	var unserved []string
+	shards := len(o.Current().Shards)
 	for _, shard := range o.Current().Shards {
 		entry := v1alpha1.ShardStatus{Name: shard.Name, Slots: int32(len(shard.Slots)), Namespaces: shard.Namespaces, Keys: shard.Keys, Phase: shardPhase(o, shard.Name)}
 		for _, m := range o.PodsIn(shard.Name) {
@@ -29,14 +30,16 @@ func Of(o *model.Operator) v1alpha1.ShardingConfigStatus {
 			entry.Leader, entry.Revision = leader.Name, leader.Info.Revision
 			entry.Load = shardspec.Load(leader.Report.Load)
 		}
-		if entry.Leader == "" || !serves(o, leader) {
+		if o.Current().IsServing(shard.Name) {
+			shards--
+		} else if entry.Leader == "" || !serves(o, leader) {
 			unserved = append(unserved, shard.Name)
 		}
 		status.Pods += int32(len(entry.Pods))
 		status.Shards = append(status.Shards, entry)
 	}
 	slices.SortStableFunc(status.Shards, func(a, b v1alpha1.ShardStatus) int { return model.CompareShards(a.Name, b.Name) })
-	status.Served = fmt.Sprintf("%d/%d", len(status.Shards)-len(unserved), len(status.Shards))
+	status.Served, status.Serving = fmt.Sprintf("%d/%d", shards-len(unserved), shards), servingStatus(o)
 	status.UnlistedLocks = reported(o, func(r ledger.Report) []string { return r.UnlistedLocks })
 	status.UnlistedWrites = reported(o, func(r ledger.Report) []string { return r.UnlistedWrites })
 

@@ -22,6 +22,9 @@ func working(o *model.Operator) metav1.Condition {
 			return condition(v1alpha1.ConditionWorking, problem("WritesRefused", describeRefusal(o, m, m.Report.Refusals[0])), "")
 		}
 	}
+	if failure := servingFails(o); failure != nil {
+		return condition(v1alpha1.ConditionWorking, failure, "")
+	}
 	if fight := shardsFight(pods); fight != "" {
 		return condition(v1alpha1.ConditionWorking, problem("ShardsFight", fight), "")
 	}
