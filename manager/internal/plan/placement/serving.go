@@ -75,8 +75,11 @@ func (p Placer) ReplaceForPorts() {
 	next := slices.MinFunc(running, func(a, b *model.Member) int {
 		return cmp.Or(model.TrueFirst(p.NS.IsServing(a), p.NS.IsServing(b)), model.TrueFirst(!a.SaysItLeads(), !b.SaysItLeads()))
 	})
-	unready := slices.ContainsFunc(p.Pods, func(m *model.Member) bool { return m.Is(model.Assigned) && m.IsAdmitted() && !m.Info.Ready })
-	if !unready && !p.ExpectsPods() && len(p.ReadyServingPods()) > 0 && p.ShardInTurn() == "" && p.Resharding() == model.Settled {
+	missing := -len(model.Filter(p.Pods, func(m *model.Member) bool { return m.Is(model.Assigned) && m.Info.Ready && m.Info.Workload != "" }))
+	for _, name := range p.Workloads {
+		missing += p.NS.Workloads[name].Replicas
+	}
+	if missing <= 0 && len(p.ReadyServingPods()) > 0 && p.ShardInTurn() == "" && p.Resharding() == model.Settled {
 		p.NS.RemoveWithinBudget(p.Name, next)
 	}
 }
