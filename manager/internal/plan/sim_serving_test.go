@@ -68,6 +68,9 @@ func TestCallsAreAnsweredThroughEveryChange(t *testing.T) {
 		w.answersUntil("it is updated", func() bool {
 			return w.served() && !slices.ContainsFunc(w.live(), func(p *simPod) bool { return p.Revision == "v1" })
 		})
+		w.edit("another port", func(s *v1alpha1.ShardingConfigSpec) { s.Serving = &v1alpha1.Serving{Ports: []int32{9000, webhookPort}} })
+		w.answersUntil("it is passed on too", w.served)
+		require.Len(t, w.podsIn("0")[0].ServingPorts, 2)
 		w.edit("2 serving pods", func(s *v1alpha1.ShardingConfigSpec) { s.Serving = &v1alpha1.Serving{Pods: new(int32(2))} })
 		w.answersUntil("there are two", w.served)
 		w.podsIn("serving")[0].kill(w)

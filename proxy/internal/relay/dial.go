@@ -60,3 +60,10 @@ func dialServingPod(ctx context.Context, pod ledger.ServingPod, port uint16) (*n
 	}
 	return conn, nil
 }
+
+// answerPing lets the other end close first, so that no reset overtakes the answer. A failure is for that end to report.
+func answerPing(conn *net.TCPConn) {
+	_ = conn.SetDeadline(time.Now().Add(dialTimeout))
+	_, _ = conn.Write([]byte{welcome})
+	_, _ = conn.Read(make([]byte, 1))
+}

@@ -14,23 +14,27 @@ const (
 	bufferSize = 8 << 10
 	// closingPatience is the longest that a connection is kept for the sake of an answer. It is an admission's default timeout.
 	closingPatience = 10 * time.Second
-	// firstPause is how long after an answer a connection is taken to be idle. Under steady use, ever shorter pauses have to do.
-	firstPause = 200 * time.Millisecond
+	// A connection is idle after a long pause. One that is in steady use is closed just after an answer, when its next request is furthest off.
+	longPause, afterAnswer = time.Second, 2 * time.Millisecond
 )
 
 // link is one connection that is passed on.
 type link struct {
 	caller, server *net.TCPConn
+	opened         time.Time
+	// outdated, if set, ends when the connection would go elsewhere.
+	outdated context.Context
 	// answered is when the server last sent something, in Unix nanoseconds, or 0 if the caller has since.
 	answered atomic.Int64
 }
 
-// run copies both ways until both ends have closed. If one of the contexts ends, it closes the link between two requests.
-func (l *link) run(ends ...context.Context) {
+// run copies both ways until both ends have closed. If ctx ends or the link is outdated, it closes the link between two requests.
+func (l *link) run(ctx context.Context) {
 	defer l.close()
-	l.answered.Store(time.Now().UnixNano())
-	for _, ctx := range ends {
-		defer context.AfterFunc(ctx, l.closeWhenIdle)()
+	l.answered.Store(l.opened.UnixNano())
+	defer context.AfterFunc(ctx, l.closeWhenIdle)()
+	if l.outdated != nil {
+		defer context.AfterFunc(l.outdated, l.closeWhenIdle)()
 	}
 	var copying sync.WaitGroup
 	copying.Go(func() { l.copy(l.server, l.caller, func() { l.answered.Store(0) }) })
@@ -54,11 +58,14 @@ func (l *link) copy(to, from *net.TCPConn, moved func()) {
 	}
 }
 
-// closeWhenIdle cannot read the protocol, so it waits for a pause after an answer.
+// closeWhenIdle cannot read the protocol, so it waits for a pause after an answer. On a new connection that may be part of a handshake.
 func (l *link) closeWhenIdle() {
 	for start := time.Now(); time.Since(start) < closingPatience; time.Sleep(time.Millisecond) {
-		pause := firstPause >> (time.Since(start) / firstPause)
-		if at := l.answered.Load(); at != 0 && time.Since(time.Unix(0, at)) > pause {
+		at, pause := l.answered.Load(), longPause
+		if at > start.UnixNano() && at > l.opened.Add(longPause).UnixNano() {
+			pause = afterAnswer
+		}
+		if at != 0 && time.Since(time.Unix(0, at)) > pause {
 			break
 		}
 	}

@@ -42,16 +42,20 @@ type Relay struct {
 	isServing bool
 	// failures has, by UID, how each serving pod answered its last ping.
 	failures map[string]error
-	// route ends when the ports that are passed on change, and with it the connections that were made under it.
-	route    context.Context
-	endRoute context.CancelFunc
+	// routes has, by port, the connections that were made since that port began or ceased to be passed on.
+	routes map[uint16]route
+}
+
+// route ends, and with it its connections, when they would now go elsewhere.
+type route struct {
+	ended    context.Context
+	end      context.CancelFunc
+	passedOn bool
 }
 
 // New returns a Relay that passes nothing on before Apply.
 func New(podUID string, changed func()) *Relay {
-	r := &Relay{uid: podUID, changed: changed, Destination: originalPort, pingNow: make(chan struct{}, 1)}
-	r.route, r.endRoute = context.WithCancel(context.Background())
-	return r
+	return &Relay{uid: podUID, changed: changed, Destination: originalPort, pingNow: make(chan struct{}, 1), routes: map[uint16]route{}}
 }
 
 // Apply takes a version of the ledger. A pod whose config has gone from it goes on as before, since its cache is still partial.
@@ -65,9 +69,11 @@ func (r *Relay) Apply(stored *ledger.Ledger) {
 	defer r.mu.Unlock()
 	old, next := ptr.Deref(r.config, ledger.Serving{}), ptr.Deref(config, ledger.Serving{})
 	r.config, r.isServing = config, access != nil && access.View.Serving
-	if !slices.Equal(old.Ports, next.Ports) {
-		r.endRoute()
-		r.route, r.endRoute = context.WithCancel(context.Background())
+	for port, route := range r.routes {
+		if route.passedOn != r.passesOn(port) {
+			route.end()
+			delete(r.routes, port)
+		}
 	}
 	if !slices.Equal(old.Pods, next.Pods) {
 		select {
@@ -75,6 +81,20 @@ func (r *Relay) Apply(stored *ledger.Ledger) {
 		default:
 		}
 	}
+}
+
+// passesOn is called with the lock held.
+func (r *Relay) passesOn(port uint16) bool {
+	return r.config != nil && slices.Contains(r.config.Ports, int32(port))
+}
+
+// routeOf is called with the lock held.
+func (r *Relay) routeOf(port uint16) route {
+	if _, known := r.routes[port]; !known {
+		ended, end := context.WithCancel(context.Background())
+		r.routes[port] = route{ended, end, r.passesOn(port)}
+	}
+	return r.routes[port]
 }
 
 // Run serves until ctx ends, and returns once the connections under way have been closed.
@@ -92,7 +112,7 @@ func (r *Relay) Run(ctx context.Context, inbound, fromShards *net.TCPListener) {
 	running.Wait()
 }
 
-func (r *Relay) accept(ctx context.Context, listener *net.TCPListener, connect func(context.Context, *net.TCPConn) (*net.TCPConn, error)) {
+func (r *Relay) accept(ctx context.Context, listener *net.TCPListener, connect func(context.Context, *link) error) {
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
 	var links errgroup.Group
 	links.SetLimit(maxConnections)
@@ -103,11 +123,8 @@ func (r *Relay) accept(ctx context.Context, listener *net.TCPListener, connect f
 			continue
 		}
 		links.Go(func() error {
-			r.mu.Lock()
-			route := r.route
-			r.mu.Unlock()
-			if server, err := connect(context.WithoutCancel(ctx), caller); err == nil {
-				(&link{caller: caller, server: server}).run(ctx, route)
+			if l := (&link{caller: caller, opened: time.Now()}); connect(context.WithoutCancel(ctx), l) == nil {
+				l.run(ctx)
 			} else {
 				_ = caller.SetLinger(0) // It is reset, as if the operator were down.
 			}
@@ -118,30 +135,27 @@ func (r *Relay) accept(ctx context.Context, listener *net.TCPListener, connect f
 }
 
 // connectInbound tries the pod's own operator, if that may answer, and then each serving pod.
-func (r *Relay) connectInbound(ctx context.Context, caller *net.TCPConn) (*net.TCPConn, error) {
-	port, err := r.Destination(caller)
-	if err != nil || int(port) == caller.LocalAddr().(*net.TCPAddr).Port {
-		return nil, errors.Join(err, errors.New("the connection was not redirected"))
+func (r *Relay) connectInbound(ctx context.Context, l *link) error {
+	port, err := r.Destination(l.caller)
+	if err != nil || int(port) == l.caller.LocalAddr().(*net.TCPAddr).Port {
+		return errors.Join(err, errors.New("the connection was not redirected"))
 	}
-	own, others := r.choices(port)
-	err = errors.New("no serving pod is ready")
-	var server *net.TCPConn
+	r.mu.Lock()
+	route := r.routeOf(port)
+	own, others := r.isServing || !route.passedOn, r.choices()
+	r.mu.Unlock()
+	l.outdated, err = route.ended, errors.New("no serving pod is ready")
 	if own {
-		server, err = dialOperator(ctx, caller, port)
+		l.server, err = dialOperator(ctx, l.caller, port)
 	}
-	for i := 0; err != nil && i < len(others); i++ {
-		server, err = dialServingPod(ctx, others[i], port)
+	for i := 0; err != nil && route.passedOn && i < len(others); i++ {
+		l.server, err = dialServingPod(ctx, others[i], port)
 	}
-	return server, err
+	return err
 }
 
-// choices spreads connections over the serving pods, and leaves for last those that are in doubt.
-func (r *Relay) choices(port uint16) (own bool, others []ledger.ServingPod) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.config == nil || !slices.Contains(r.config.Ports, int32(port)) {
-		return true, nil
-	}
+// choices spreads connections over the serving pods, and leaves for last those that are in doubt. It is called with the lock held.
+func (r *Relay) choices() (others []ledger.ServingPod) {
 	pods := r.otherPods()
 	rand.Shuffle(len(pods), func(i, j int) { pods[i], pods[j] = pods[j], pods[i] })
 	var doubtful []ledger.ServingPod
@@ -152,7 +166,7 @@ func (r *Relay) choices(port uint16) (own bool, others []ledger.ServingPod) {
 			others = append(others, pod)
 		}
 	}
-	return r.isServing, append(others, doubtful...)
+	return append(others, doubtful...)
 }
 
 // otherPods is called with the lock held.
@@ -162,30 +176,26 @@ func (r *Relay) otherPods() []ledger.ServingPod {
 }
 
 // connectRelayed answers another sidecar. The UID tells a serving pod from a pod that has come to have its address.
-func (r *Relay) connectRelayed(ctx context.Context, caller *net.TCPConn) (*net.TCPConn, error) {
-	hello, err := readHello(caller)
+func (r *Relay) connectRelayed(ctx context.Context, l *link) error {
+	hello, err := readHello(l.caller)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	r.mu.Lock()
-	meant := r.isServing && hello == newHello(r.uid, hello.Port)
-	served := r.config != nil && slices.Contains(r.config.Ports, int32(hello.Port))
+	meant, served := r.isServing && hello == newHello(r.uid, hello.Port), r.passesOn(hello.Port)
 	r.mu.Unlock()
 	switch {
 	case meant && hello.Port == ping:
-		_, _ = caller.Write([]byte{welcome}) // The other end reports a failure.
-		return nil, errPing
+		answerPing(l.caller)
+		return errors.New("a ping leads nowhere")
 	case !meant || !served:
-		return nil, errors.New("this pod does not serve that")
+		return errors.New("this pod does not serve that")
 	}
-	server, err := dialOperator(ctx, caller, hello.Port)
-	if err == nil {
-		_, _ = caller.Write([]byte{welcome}) // The link ends if the caller has gone.
+	if l.server, err = dialOperator(ctx, l.caller, hello.Port); err == nil {
+		_, _ = l.caller.Write([]byte{welcome}) // The link ends if the caller has gone.
 	}
-	return server, err
+	return err
 }
-
-var errPing = errors.New("a ping leads nowhere")
 
 // pingAll returns when to do so again.
 func (r *Relay) pingAll(ctx context.Context) time.Duration {

@@ -23,9 +23,10 @@ func (o *Operator) MovesLive(m *Member, shard string) bool {
 	return o.ChangesLive(m.View) && !o.NS.IsServing(m) && !o.Target().IsServing(shard)
 }
 
-// HasServingPorts reports whether a pod's sidecar gets the connections to all of them.
+// HasServingPorts reports whether a pod's sidecar gets the connections to all of them. A serving pod may answer its own, and needs only
+// to be open to the others.
 func (o *Operator) HasServingPorts(m *Member) bool {
-	return o.Record.Serving == nil || m.Info.ServingPorts.Covers(o.Record.Serving.Ports)
+	return o.Record.Serving == nil || m.Info.ServingPorts.Covers(o.Record.Serving.Ports) || o.NS.IsServing(m) && len(m.Info.ServingPorts) > 0
 }
 
 // AwaitsServing reports whether a pod must stay out of its Services, because it would refuse their connections.
