@@ -108,6 +108,8 @@ type Config struct {
 	UnevenSince time.Time `json:"unevenSince,omitzero"`
 	// Serving is set while the next layout, or else the one in force, has serving pods.
 	Serving *Serving `json:"serving,omitempty"`
+	// Redirect is set from when the spec asks for them until the config is switched off.
+	Redirect Redirect `json:"redirect,omitzero"`
 	// Scaling is for root.podsPerShard.
 	Scaling Scaling `json:"scaling,omitzero"`
 	// Rollouts is kept by workload, such as "Deployment/widget".

@@ -8,13 +8,16 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
+// Redirect tells the webhook which serving ports to redirect in a config's new pods.
+type Redirect struct {
+	Ports []int32 `json:"ports"`
+	// Since is when the manager first read Ports back from the ledger. A pod created after it has had its chance to get them.
+	Since time.Time `json:"since,omitzero"`
+}
+
 // Serving tells a config's sidecars which connections to pass on, and where to.
 type Serving struct {
 	Ports []int32 `json:"ports,omitempty"`
-	// Since is when Ports last changed. A pod created after it has had its chance to get them from the webhook.
-	Since time.Time `json:"since"`
-	// Ending means that the config is being switched off, so that new pods get no ports.
-	Ending bool `json:"ending,omitempty"`
 	// Pods are the serving pods whose containers are ready.
 	Pods []ServingPod `json:"pods,omitempty"`
 }
@@ -40,8 +43,8 @@ func (l *Ledger) ServingPorts(pod labels.Set) []int32 {
 	for _, name := range slices.Sorted(maps.Keys(l.Configs)) {
 		config := l.Configs[name]
 		selector, err := labels.Parse(config.Selector)
-		if err == nil && config.Serving != nil && !config.Serving.Ending && selector.Matches(pod) {
-			return config.Serving.Ports
+		if err == nil && selector.Matches(pod) {
+			return config.Redirect.Ports
 		}
 	}
 	return nil

@@ -11,12 +11,10 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/cli/internal/session"
-	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/internal/serving"
@@ -155,7 +153,7 @@ func (p *Previewer) layoutOf(ctx context.Context, config *v1alpha1.ShardingConfi
 	var previous *ownership.Layout
 	var called []int32
 	if record := stored.Configs[config.Name]; record != nil {
-		previous, called = stored.Layouts[record.Layout], ptr.Deref(record.Serving, ledger.Serving{}).Ports
+		previous, called = stored.Layouts[record.Layout], record.Redirect.Ports
 	}
 	resolved := shardspec.Resolved{RootShards: shardspec.RootShardsFor(&config.Spec, serving.Wanted(&config.Spec, called), int(replicas)), Catalog: p.Resources}
 	if len(shardspec.NamespaceSelectors(&config.Spec)) > 0 {

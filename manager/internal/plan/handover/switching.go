@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
 )
@@ -129,8 +130,8 @@ func drainAll(n *model.Namespace, config string, pods []*model.Member) {
 	if lockless && n.WaitFor(config, n.DrainAnyBlocker(assigned)) {
 		return
 	}
-	if record != nil && record.Serving != nil {
-		record.Serving.Ending = true
+	if record != nil {
+		record.Redirect = ledger.Redirect{}
 	}
 	passesOn := slices.ContainsFunc(pods, func(m *model.Member) bool {
 		return !n.IsServing(m) && m.HasStarted() && !m.Is(model.Gone) && m.Info.Replaceable

@@ -84,8 +84,8 @@ func NewOperator(n *Namespace, config Config) *Operator {
 // findServing goes by the record while there is no pod to tell which ports the Services lead to.
 func (o *Operator) findServing() {
 	called, selector := o.Exposures.Called().Ports(), shardspec.Selector(&o.Spec.Selector)
-	if o.Record != nil && o.Record.Serving != nil && !slices.ContainsFunc(o.NS.Pods, func(pod PodInfo) bool { return selector.Matches(pod.Labels) }) {
-		called = o.Record.Serving.Ports
+	if o.Record != nil && !slices.ContainsFunc(o.NS.Pods, func(pod PodInfo) bool { return selector.Matches(pod.Labels) }) {
+		called = o.Record.Redirect.Ports
 	}
 	o.Serving = serving.Wanted(&o.Spec, called)
 	if obstacle := serving.Obstacle(&o.Spec); o.Serving != nil && obstacle != "" {
@@ -95,11 +95,12 @@ func (o *Operator) findServing() {
 
 // PostponeServing leaves the serving pods out of the spec's layout, until something is done.
 func (o *Operator) PostponeServing(remedy string) {
-	o.Serving = nil
+	answered := "the operator's webhooks"
 	if called := o.Exposures.Called(); len(called) > 0 {
-		o.ServingPostponed = &Problem{"NoServingPod", fmt.Sprintf("The shards answer %s, each from a partial cache. A serving pod would see everything. %s "+
-			"If the answers need no cache, set spec.serving.pods to 0.", called[0], remedy)}
+		answered = called[0].String()
 	}
+	o.Serving, o.ServingPostponed = nil, &Problem{"NoServingPod", fmt.Sprintf("The shards answer %s, each from a partial cache. "+
+		"A serving pod would see everything. %s If the answers need no cache, set spec.serving.pods to 0.", answered, remedy)}
 }
 
 // Layout returns the spec's layout, which moves as few slots as it can from the previous one. That may be nil.

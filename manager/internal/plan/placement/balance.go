@@ -140,7 +140,7 @@ func (p Placer) uneven(from, to string, size map[string]int) bool {
 	case target.IsServing(from):
 		return from != to && size[from] > target.Serving.Pods
 	case target.IsServing(to):
-		return size[to] < target.Serving.Pods
+		return size[to] < target.Serving.Pods && p.Resharding() == model.Settled // Until then, a standby may be its leader's successor.
 	}
 	return size[from] >= size[to]+2
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/utils/ptr"
+
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"
@@ -34,15 +36,19 @@ func (p Placer) postponeDefaultServing() {
 
 // PublishServing tells the webhook which ports to redirect, and the sidecars where their connections go.
 func (p Placer) PublishServing() {
-	wanted := p.Target().Serving
-	if wanted == nil {
-		p.Record.Serving = nil
+	inTarget := ptr.Deref(p.Target().Serving, ownership.Serving{})
+	ports := slices.Concat(inTarget.Ports, ptr.Deref(p.Serving, ownership.Serving{}).Ports)
+	slices.Sort(ports)
+	// They stay while a layout waits for pods, or the pods that it waits for would be replaced as soon as it began.
+	if ports = slices.Compact(ports); p.ServingPostponed == nil && !slices.Equal(ports, p.Record.Redirect.Ports) {
+		p.Record.Redirect = ledger.Redirect{Ports: ports}
+	} else if redirect := &p.Record.Redirect; redirect.Since.IsZero() && len(redirect.Ports) > 0 {
+		redirect.Since = p.NS.Now
+	}
+	if p.Record.Serving = nil; inTarget.Pods == 0 {
 		return
 	}
-	published := &ledger.Serving{Ports: wanted.Ports, Since: p.NS.Now}
-	if old := p.Record.Serving; old != nil && !old.Ending && slices.Equal(old.Ports, wanted.Ports) {
-		published.Since = old.Since
-	}
+	published := &ledger.Serving{Ports: inTarget.Ports}
 	for _, m := range model.Filter(p.Pods, p.NS.IsServing) {
 		if !m.Is(model.Gone) && m.Info.ContainersReady && !m.Info.NodeLost() {
 			published.Pods = append(published.Pods, ledger.ServingPod{UID: m.UID, Address: m.Info.RelayAddress, Fallback: !m.Is(model.Assigned) || !m.IsAdmitted()})
@@ -54,7 +60,8 @@ func (p Placer) PublishServing() {
 // PredatesPorts reports whether a pod lacks serving ports that its replacement would have. A pod that was created with the ports
 // known cannot have them, as with redirect: env, and replacing it would never end.
 func (p Placer) PredatesPorts(m *model.Member) bool {
-	return m.Staying() && !p.HasServingPorts(m) && m.Info.Replaceable && !m.Info.MayBypass && m.Info.Created.Before(p.Record.Serving.Since.Add(admissionTime))
+	since := cmp.Or(p.Record.Redirect.Since, p.NS.Now)
+	return m.Staying() && !p.HasServingPorts(m) && m.Info.Replaceable && !m.Info.MayBypass && m.Info.Created.Before(since.Add(admissionTime))
 }
 
 // ReplaceForPorts has such pods replaced: at once if their operator has not started, and otherwise one at a time while all others

@@ -53,12 +53,13 @@ func servingFails(o *model.Operator) *model.Problem {
 		kept := model.Filter(o.Record.Serving.Ports, func(port int32) bool { return !slices.Contains(m.Info.ServingPorts, port) })
 		exposed := o.Exposures.InShards(kept)
 		switch {
-		case len(exposed) == 0 || o.NS.IsServing(m):
+		case len(exposed) == 0 || o.HasServingPorts(m):
 		case placement.Of(o).PredatesPorts(m):
-			return problem("NotPassedOn", fmt.Sprintf("Until it is replaced, pod %s answers %s from a partial cache.", m.Name, exposed[0]))
+			return problem("NotPassedOn", fmt.Sprintf("Until pod %s is replaced, %s can get wrong answers.", m.Name, exposed[0]))
 		default:
-			return problem("NotPassedOn", fmt.Sprintf("Pod %s answers %s from a partial cache. Only a pod that was created with the config in force, with the "+
-				"iptables redirect and without Istio or Linkerd passes connections on. Recreate it so, or %s.", m.Name, exposed[0], exposed.LabelAdvice()))
+			return problem("NotPassedOn", fmt.Sprintf("The sidecar of pod %s does not get the connections of %s, so answers can be wrong. That takes a pod which "+
+				"was created with the config in force, with the iptables redirect and without Istio or Linkerd. Recreate it so, or %s.",
+				m.Name, exposed[0], exposed.LabelAdvice()))
 		}
 	}
 	return nil
