@@ -189,7 +189,7 @@ func TestACopyIsHarmlessWhateverFails(t *testing.T) {
 	c.Apply(ns, fmt.Sprintf(unruly, "env", server, endpoint))
 	runCopies(t.Context(), ns, "", "preview", "unruly").require(t, 1, "give --allow-outbound")
 	c.Apply(ns, fmt.Sprintf(unruly, "iptables", server, endpoint))
-	runCopies(t.Context(), ns, "", "preview", "unruly", "--for=6s").require(t, 1, "packets to other systems were rejected", "It is looping")
+	runCopies(t.Context(), ns, "", "preview", "unruly", "--for=6s").require(t, 1, "packets to other systems were rejected", "It is looping", "did not see everything")
 	awaitCopies := func() (pods []corev1.Pod) {
 		c.Await("three running copies", func() error {
 			pods = slices.DeleteFunc(c.Pods(ns, preview.Label), func(p corev1.Pod) bool { return p.DeletionTimestamp != nil || p.Status.Phase != corev1.PodRunning })

@@ -49,6 +49,8 @@ type Result struct {
 	PeakMemory uint64 `json:"sidecarPeakMemory"`
 
 	reported map[findingKey]bool
+	// cutOff means that a changed copy has tried to call its pods or another system.
+	cutOff bool
 }
 
 // Doubt says why a result without findings would prove nothing, or is nil.
@@ -216,6 +218,7 @@ func (r *Result) noteLimits(controls, candidates []*Copy) {
 			}
 		}
 		if c.Outbound > 0 {
+			r.cutOff = true
 			r.note("Its packets to other systems were rejected. What the operator would do there, or with the answers, is not shown.")
 		}
 	}

@@ -34,6 +34,8 @@ func (p *Previewer) Rehearse(ctx context.Context, change *Change) (*Result, erro
 	if change.Layout != nil {
 		p.addHidden(ctx, change.Layout, result)
 	}
+	// An operator may restart its pods only once it has talked to them. A config or a filter changes nothing about that.
+	result.Incomplete = result.Incomplete || result.cutOff && (!sameOperator || change.Layout == nil && len(change.Filters) == 0)
 	p.addContents(ctx, change, controls[0], result)
 	result.finish(p.Resources)
 	return result, nil

@@ -96,7 +96,9 @@ func (r *Result) finish(catalog apiresources.Catalog) {
 	parts = slices.DeleteFunc(parts, func(text string) bool {
 		return strings.HasSuffix(text, " nothing") && text != "Restarts nothing" && text != "deletes nothing"
 	})
-	r.Summary = strings.Join(parts, "; ") + "."
+	if r.Summary = strings.Join(parts, "; ") + "."; r.Incomplete {
+		r.Summary += " It may do more: the preview did not see everything."
+	}
 }
 
 // Lines words the findings, with like ones together.
