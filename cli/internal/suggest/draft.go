@@ -20,8 +20,8 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/preview"
 )
 
-// neverSharded are watched by many operators, and are no part of their work.
-var neverSharded = []string{"events", "events.events.k8s.io", "leases.coordination.k8s.io", "customresourcedefinitions.apiextensions.k8s.io"}
+// seldomSharded are watched by many operators, and are usually no part of their work.
+var seldomSharded = []string{"events", "events.events.k8s.io", "leases.coordination.k8s.io", "customresourcedefinitions.apiextensions.k8s.io"}
 
 // Request says what to suggest for.
 type Request struct {
@@ -126,7 +126,7 @@ func (d *Draft) addEntries(ctx context.Context, p *previewer.Previewer, control 
 	}
 	for _, read := range touched {
 		early := d.lock.Kind != election.None && slices.Contains(control.Written, preview.Written{Resource: read.Resource, Early: true})
-		if d.entry(read.Resource) != nil || slices.Contains(neverSharded, read.Resource) && !early {
+		if d.entry(read.Resource) != nil || slices.Contains(seldomSharded, read.Resource) && !early && !makesChildren(control, read.Resource) {
 			continue
 		}
 		e, err := d.draftEntry(ctx, p, schema.ParseGroupResource(read.Resource), read.Namespace)
@@ -144,6 +144,12 @@ func (d *Draft) addEntries(ctx context.Context, p *previewer.Previewer, control 
 		return cmp.Or(cmp.Compare(a.name.Group, b.name.Group), cmp.Compare(a.name.Resource, b.name.Resource))
 	})
 	return nil
+}
+
+// makesChildren reports whether the operator builds objects of a resource for an owner, as CloudNativePG does a Lease for each Cluster.
+// Their events would have every shard reconcile that owner, and find it missing.
+func makesChildren(control *previewer.Copy, resource string) bool {
+	return slices.ContainsFunc(control.Findings, func(f preview.Finding) bool { return f.Resource == resource && f.Owner != nil })
 }
 
 // ownsWorkloads reports whether the operator watches or writes something that runs, and may change it.
