@@ -303,14 +303,15 @@ func BenchmarkSharedRules(b *testing.B) {
 	}
 }
 
-// The sidecar has seen the object in a list, as it has for any operator with a cache.
+// The object is in an open watch, as it is for any operator with a cache. Without one, the sidecar reads its key before each write.
 func BenchmarkKeyedPatch(b *testing.B) {
 	m := newMesh(b)
 	require.NoError(b, m.addConfigMap("child", settings(0, 1000)))
 	keyed := ownership.Resource{Resource: "configmaps", ByName: true, Key: ownership.KeySource{Label: "app"}}
 	sidecar := m.newPod(m.granted(layoutOf(4, noLock, keyed), fmt.Sprint(ownership.Slot("bench")%4))).launchSidecar()
-	_, err := m.download(sidecar.client, protobuf)
+	events, err := sidecar.client.CoreV1().RESTClient().Get().Namespace(m.ns).Resource("configmaps").Param("watch", "true").Stream(b.Context())
 	require.NoError(b, err)
+	go func() { _, _ = io.Copy(io.Discard, events) }() // It ends with the benchmark.
 	clients := []kubernetes.Interface{kubernetes.NewForConfigOrDie(m.direct()), sidecar.client}
 	run := func(side int) error { return m.touch(clients[side], "child") }
 	interleave(b, 100, len(clients), run)
