@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"ctrlmesh.dev/ctrlmesh/internal/holds"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
@@ -35,7 +36,7 @@ var (
 // With no label, all that a shard does not own has to be dropped by its proxy.
 var unlabelledConfigMaps = ownership.Resource{Resource: "configmaps", ByName: true}
 
-// sidecarOf runs shard 0's proxy, under 20 breaker rules that are about other requests.
+// sidecarOf runs shard 0's proxy, under 21 breaker rules that are about other requests.
 func (m *mesh) sidecarOf(shards int) *process {
 	p := m.newPod(m.granted(layoutOf(shards, noLock, unlabelledConfigMaps), "0"))
 	breaker := rules.Breaker{Source: rules.Source{Name: "limits", UID: "limits", Generation: 1, Pods: []int{0}}}
@@ -44,6 +45,8 @@ func (m *mesh) sidecarOf(shards int) *process {
 			Resources: []rules.ResourceMatch{{Resources: []string{"configmaps"}, Verbs: []string{"get", "patch"}, Namespaces: []string{fmt.Sprint("prod-", i, "-*")}}},
 		}})
 	}
+	breaker.Rules = append(breaker.Rules, rules.BreakerRule{Name: "restarts", Action: rules.Hold, Release: holds.Policy{Concurrent: 1},
+		Match: anyCall(rules.Match{Effects: []rules.Effect{rules.Restart}, Unprompted: true})})
 	m.edit(func(doc *ledger.Ledger) {
 		doc.Traffic = rules.Traffic{Pods: []string{p.uid}, Breakers: []rules.Breaker{breaker}}
 	})
