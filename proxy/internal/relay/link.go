@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"io"
@@ -14,8 +15,10 @@ const (
 	bufferSize = 8 << 10
 	// closingPatience is the longest that a connection is kept for the sake of an answer. It is an admission's default timeout.
 	closingPatience = 10 * time.Second
-	// A connection is idle after a long pause. One that is in steady use is closed just after an answer, when its next request is furthest off.
-	longPause, afterAnswer = time.Second, 2 * time.Millisecond
+	// idlePause is how long after an answer a connection counts as idle. It also outlasts a handshake.
+	idlePause = time.Second
+	// answerPause is how long a server has to be silent for its answer to count as whole.
+	answerPause = 20 * time.Millisecond
 )
 
 // link is one connection that is passed on.
@@ -26,6 +29,7 @@ type link struct {
 	outdated context.Context
 	// answered is when the server last sent something, in Unix nanoseconds, or 0 if the caller has since.
 	answered atomic.Int64
+	closing  atomic.Bool
 }
 
 // run copies both ways until both ends have closed. If ctx ends or the link is outdated, it closes the link between two requests.
@@ -37,35 +41,50 @@ func (l *link) run(ctx context.Context) {
 		defer context.AfterFunc(l.outdated, l.closeWhenIdle)()
 	}
 	var copying sync.WaitGroup
-	copying.Go(func() { l.copy(l.server, l.caller, func() { l.answered.Store(0) }) })
-	l.copy(l.caller, l.server, func() { l.answered.Store(time.Now().UnixNano()) })
+	copying.Go(func() {
+		l.copy(l.server, l.caller, func() (last bool) {
+			l.answered.Store(0)
+			return false
+		})
+	})
+	answers := bufio.NewReaderSize(l.server, 1)
+	l.copy(l.caller, answers, func() (last bool) {
+		l.answered.Store(time.Now().UnixNano())
+		return l.closing.Load() && time.Since(l.opened) > idlePause && l.serverPauses(answers)
+	})
 	copying.Wait()
 }
 
-func (l *link) copy(to, from *net.TCPConn, moved func()) {
-	for buffer := make([]byte, bufferSize); ; {
+// copy calls arrived before it passes each piece on, and closes the link behind the last.
+func (l *link) copy(to *net.TCPConn, from io.Reader, arrived func() (last bool)) {
+	for buffer, last := make([]byte, bufferSize), false; !last; {
 		n, err := from.Read(buffer)
 		if err == nil {
-			moved()
+			last = arrived()
 			_, err = to.Write(buffer[:n])
 		}
 		if errors.Is(err, io.EOF) && to.CloseWrite() == nil {
 			return
-		} else if err != nil {
-			l.close()
-			return
 		}
+		last = last || err != nil
 	}
+	l.close()
 }
 
-// closeWhenIdle cannot read the protocol, so it waits for a pause after an answer. On a new connection that may be part of a handshake.
+// serverPauses is asked while the end of an answer is held back. The caller then gets it along with the close, and so cannot
+// have sent another request.
+func (l *link) serverPauses(answers *bufio.Reader) bool {
+	_ = l.server.SetReadDeadline(time.Now().Add(answerPause)) // If it is closed, Peek fails too.
+	_, err := answers.Peek(1)
+	_ = l.server.SetReadDeadline(time.Time{})
+	return err != nil
+}
+
+// closeWhenIdle has the link closed behind its next answer, unless it is idle before that.
 func (l *link) closeWhenIdle() {
-	for start := time.Now(); time.Since(start) < closingPatience; time.Sleep(time.Millisecond) {
-		at, pause := l.answered.Load(), longPause
-		if at > start.UnixNano() && at > l.opened.Add(longPause).UnixNano() {
-			pause = afterAnswer
-		}
-		if at != 0 && time.Since(time.Unix(0, at)) > pause {
+	l.closing.Store(true)
+	for start := time.Now(); time.Since(start) < closingPatience; time.Sleep(answerPause) {
+		if at := l.answered.Load(); at != 0 && time.Since(time.Unix(0, at)) > idlePause {
 			break
 		}
 	}

@@ -69,8 +69,10 @@ func (r *Relay) Apply(stored *ledger.Ledger) {
 	defer r.mu.Unlock()
 	old, next := ptr.Deref(r.config, ledger.Serving{}), ptr.Deref(config, ledger.Serving{})
 	r.config, r.isServing = config, access != nil && access.View.Serving
+	// Connections leave a serving pod before its operator closes them, since that news would reach the caller late.
+	leaving := slices.ContainsFunc(old.Pods, func(pod ledger.ServingPod) bool { return !pod.Fallback && !slices.Contains(next.Pods, pod) })
 	for port, route := range r.routes {
-		if route.passedOn != r.passesOn(port) {
+		if route.passedOn != r.passesOn(port) || route.passedOn && leaving {
 			route.end()
 			delete(r.routes, port)
 		}
@@ -134,7 +136,7 @@ func (r *Relay) accept(ctx context.Context, listener *net.TCPListener, connect f
 	_ = links.Wait()
 }
 
-// connectInbound tries the pod's own operator, if that may answer, and then each serving pod.
+// connectInbound tries each pod that may answer, which can be this one.
 func (r *Relay) connectInbound(ctx context.Context, l *link) error {
 	port, err := r.Destination(l.caller)
 	if err != nil || int(port) == l.caller.LocalAddr().(*net.TCPAddr).Port {
@@ -142,31 +144,39 @@ func (r *Relay) connectInbound(ctx context.Context, l *link) error {
 	}
 	r.mu.Lock()
 	route := r.routeOf(port)
-	own, others := r.isServing || !route.passedOn, r.choices()
+	choices := []ledger.ServingPod{{UID: r.uid}}
+	if route.passedOn {
+		choices = r.choices()
+	}
 	r.mu.Unlock()
 	l.outdated, err = route.ended, errors.New("no serving pod is ready")
-	if own {
-		l.server, err = dialOperator(ctx, l.caller, port)
-	}
-	for i := 0; err != nil && route.passedOn && i < len(others); i++ {
-		l.server, err = dialServingPod(ctx, others[i], port)
+	for i := 0; err != nil && i < len(choices); i++ {
+		if choices[i].UID == r.uid {
+			l.server, err = dialOperator(ctx, l.caller, port)
+		} else {
+			l.server, err = dialServingPod(ctx, choices[i], port)
+		}
 	}
 	return err
 }
 
 // choices spreads connections over the serving pods, and leaves for last those that are in doubt. It is called with the lock held.
-func (r *Relay) choices() (others []ledger.ServingPod) {
+func (r *Relay) choices() (sound []ledger.ServingPod) {
 	pods := r.otherPods()
 	rand.Shuffle(len(pods), func(i, j int) { pods[i], pods[j] = pods[j], pods[i] })
+	if r.isServing {
+		leaving := slices.ContainsFunc(r.config.Pods, func(pod ledger.ServingPod) bool { return pod.UID == r.uid && pod.Fallback })
+		pods = slices.Insert(pods, 0, ledger.ServingPod{UID: r.uid, Fallback: leaving})
+	}
 	var doubtful []ledger.ServingPod
 	for _, pod := range pods {
 		if pod.Fallback || r.failures[pod.UID] != nil {
 			doubtful = append(doubtful, pod)
 		} else {
-			others = append(others, pod)
+			sound = append(sound, pod)
 		}
 	}
-	return append(others, doubtful...)
+	return append(sound, doubtful...)
 }
 
 // otherPods is called with the lock held.

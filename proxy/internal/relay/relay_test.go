@@ -152,6 +152,26 @@ func TestAConnectionEndsOnlyBetweenRequests(t *testing.T) {
 	require.Equal(t, "a\n", string(answer))
 }
 
+func TestABusyConnectionLeavesAServingPodThatIsOnItsWayOut(t *testing.T) {
+	c := newCluster(t)
+	shard, a, b := c.add("shard", "0"), c.add("a", "serving"), c.add("b", "serving")
+	c.publish(a.listed)
+	conns := []net.Conn{c.dial(shard), c.dial(a)}
+	for _, conn := range conns {
+		require.Equal(t, "a", ask(conn, ""))
+		_, err := fmt.Fprintln(conn, "2s")
+		require.NoError(t, err)
+	}
+	a.listed.Fallback = true
+	c.publish(a.listed, b.listed)
+	for _, conn := range conns {
+		answer, err := io.ReadAll(conn)
+		require.NoError(t, err)
+		require.Equal(t, "a\n", string(answer))
+	}
+	require.Eventually(t, func() bool { return slices.Equal([]string{"b"}, c.answerers(a)) }, time.Minute, time.Millisecond)
+}
+
 func TestAServingPodThatCannotBeReachedIsReported(t *testing.T) {
 	c := newCluster(t)
 	shard, a, b := c.add("shard", "0"), c.add("a", "serving"), c.add("b", "serving")
