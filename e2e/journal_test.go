@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -97,7 +98,6 @@ func TestJournalFindsLoopsAndFights(t *testing.T) {
 		assert.Contains(t, lines[i], want)
 		assert.Contains(t, fmt.Sprint(events.Items), want)
 	}
-	assert.Regexp(t, `Waste: \d+% of the writes of \S+ to statefulsets.apps change nothing`, cliRun(t, "top", "--namespace", q.Namespace))
 
 	why := func(object, namespace string) string {
 		return cliRun(t, "why", object, "--namespace", namespace, "--operator-namespace", q.Namespace)
@@ -107,6 +107,17 @@ func TestJournalFindsLoopsAndFights(t *testing.T) {
 	_, err := q.Kubectl("delete", "--namespace=tenant-0", "databases."+q.Group, q.Name("stamp"))
 	require.NoError(t, err)
 	assert.Regexp(t, `(?s)by this pod.*status.lastReconciled.*does not exist`, why("databases."+q.Group+"/"+q.Name("stamp"), "tenant-0"))
+
+	// The loops change StatefulSets about as often as "resend" leaves one as it is.
+	_, err = q.Kubectl("delete", "databases."+q.Group, "--all-namespaces", "--field-selector", "metadata.name!="+q.Name("resend"))
+	require.NoError(t, err)
+	q.Await("top to show waste", func() error {
+		text := cliRun(t, "top", "--namespace", q.Namespace)
+		if !regexp.MustCompile(`Waste: \d+% of the writes of \S+ to statefulsets.apps change nothing`).MatchString(text) {
+			return errors.New(text)
+		}
+		return nil
+	})
 }
 
 func TestShardsFight(t *testing.T) {
