@@ -29,7 +29,7 @@ endif
 TAGS ?= e2e
 E2E_TEST += -tags $(TAGS) -count 1 -v -parallel $(PARALLEL)
 
-.PHONY: help demo cluster deploy images down test unit race e2e e2e-run e2e-kind e2e-languages e2e-upgrade e2e-holds e2e-rollouts chaos simulate bench lint verify govulncheck generate release
+.PHONY: help demo cluster deploy images down test unit race e2e e2e-run e2e-kind e2e-languages e2e-upgrade e2e-suggest e2e-holds e2e-rollouts chaos simulate bench lint verify govulncheck generate release
 
 help: ## List the targets; docs/development.md lists the variables
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -77,6 +77,9 @@ e2e-languages: ## Run the Java and Ruby operators (needs javac and micromamba)
 
 e2e-upgrade: ## Upgrade a running mesh from each of RELEASES, by manifest, by CLI and by Helm
 	for commit in $(RELEASES); do RELEASE=$$commit $(MAKE) e2e IMAGES='$(RELEASED_IMAGES)' TAGS=e2e,slow RUN='^TestUpgrade'; done
+
+e2e-suggest: ## Run suggest on operators of many habits
+	$(MAKE) e2e TAGS=e2e,slow RUN=Suggest
 
 e2e-holds: ## Upgrade 20 owners under a hold in each way, and hold 5,000
 	$(MAKE) e2e TAGS=e2e,slow RUN='^TestManyHolds'

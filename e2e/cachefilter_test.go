@@ -79,27 +79,6 @@ func TestACacheFilterReachesNewPods(t *testing.T) {
 	require.Equal(t, 2, l.ask(l.AwaitPods(l.namespace, "app=cacher", 1)[0], "/sync").Objects)
 }
 
-func TestPreviewAndSuggestOfCacheFilters(t *testing.T) {
-	t.Parallel()
-	c := harness.New(t)
-	op := c.NewOperator("filter")
-	op.CreateWidgets(c.Tenants(3)...)
-	op.Deploy(harness.Workload{Replicas: 1, Unmeshed: true})
-	op.Converge()
-	preview := func(rule string) previewResult {
-		return runCopies(t.Context(), op.Namespace, cacheFilter(harness.OperatorName, rule), "preview", harness.OperatorName, "-f", "-")
-	}
-	preview(`{apiGroups: ["*"], resources: ["*"], stripManagedFields: true}`).require(t, 0)
-	preview(`{apiGroups: [apps], resources: [deployments], labelSelector: absent}`).require(t, 2, "3 Deployments")
-
-	q := c.NewQuirks("releases")
-	q.Apply(q.Namespace, `{apiVersion: v1, kind: Secret, type: `+helmReleaseType+`, metadata: `+q.Meta(q.Namespace, "release", "")+`}`)
-	q.AddDatabases(1, "replicas: 0")
-	q.Run("password")
-	result := runCopies(t.Context(), q.Namespace, "", "suggest", harness.QuirksName, "--shards=2")
-	result.require(t, 0, "kind: CacheFilter", "fieldSelector: type!=helm.sh/release.v1")
-}
-
 // compareCaches returns the medians of an unmeshed pod and of a filtered one, which take turns.
 func (l *loadBench) compareCaches(resource, rule string) (plain, filtered loadStats) {
 	l.Apply(l.namespace, cacheFilter("filtered", rule))

@@ -107,16 +107,3 @@ func TestCanaryByKeyAndByNamespaceLabel(t *testing.T) {
 		return nil
 	})
 }
-
-func TestSuggestFindsTheKeys(t *testing.T) {
-	t.Parallel()
-	op := harness.New(t).NewOperator("split")
-	for i := range 9 {
-		op.CreateWidget(op.Namespace, fmt.Sprint("widget-", i))
-	}
-	op.Deploy(harness.Workload{Replicas: 1, Unmeshed: true})
-	op.Converge()
-	result := runCopies(t.Context(), op.Namespace, "", "suggest", harness.OperatorName, "--shards=2", "--split-namespaces")
-	result.require(t, 0, "shardBy: Name", "shardBy: Key", "owner: Widget")
-	op.Apply(op.Namespace, result.out)
-}

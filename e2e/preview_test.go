@@ -6,12 +6,9 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -90,34 +87,6 @@ func TestPreviewOfAVersion(t *testing.T) {
 			c.AwaitPods(op.Namespace, preview.Label, 0)
 		})
 	}
-}
-
-func TestPreviewAndSuggestRefuseToShardTheCopier(t *testing.T) {
-	t.Parallel()
-	c := harness.New(t)
-	ns, tenants := c.Namespace("copier"), c.Tenants(9)
-	example := func(file string) string {
-		return strings.ReplaceAll(c.ReadFile("examples/copier/"+file), "copier-system", ns)
-	}
-	c.Apply(ns, example("operator.yaml"))
-	c.Apply(tenants[0], fmt.Sprintf(`{apiVersion: v1, kind: ConfigMap, metadata: {name: %s, labels: {copier: %[1]s}, annotations: {copy-to: %q}}}`, ns, strings.Join(tenants[1:], " ")))
-	copies := func() error {
-		var list corev1.ConfigMapList
-		if err := c.Client.List(t.Context(), &list, client.MatchingLabels{"copier": ns}); err != nil || len(list.Items) != len(tenants) {
-			return errors.Join(err, fmt.Errorf("there are %d", len(list.Items)))
-		}
-		return nil
-	}
-	c.Await("the copies", copies)
-
-	result := runCopies(t.Context(), ns, example("shardingconfig.yaml"), "preview", "copier", "-f", "-")
-	result.require(t, 2, "would be refused by the fence")
-	require.Regexp(t, `^Restarts nothing; deletes \d ConfigMaps`, result.out)
-	result = runCopies(t.Context(), ns, "", "suggest", "copier")
-	result.require(t, 1, "no config is safe for this operator")
-	require.Empty(t, result.out)
-	require.NoError(t, copies())
-	requireCopiesStoredNothing(t, c, ns)
 }
 
 func TestASuggestedConfigAppliesAndWorks(t *testing.T) {
@@ -260,38 +229,4 @@ func BenchmarkPreview(b *testing.B) {
 	require.NoError(b, json.Unmarshal([]byte(result.out), &report))
 	b.ReportMetric(report.SidecarPeakMemory/(1<<20), "sidecar-MiB")
 	requireCopiesStoredNothing(b, c, op.Namespace)
-}
-func TestTheSuggestedStepsAreSafeWithoutAnElection(t *testing.T) {
-	t.Parallel()
-	op := harness.New(t).NewOperator("steps")
-	op.CreateWidgets(op.Tenants(8)...)
-	op.Deploy(harness.Workload{Replicas: 1, Unmeshed: true, Args: []string{"--leader-elect=false"}})
-	op.Converge()
-	result := runCopies(t.Context(), op.Namespace, "", "suggest", harness.OperatorName, "--shards=2")
-	result.require(t, 0, "type: None")
-	kubectl, err := repo.Tool("kubectl")
-	require.NoError(t, err)
-	follow := func(steps string) {
-		script := regexp.MustCompile(`(?m)^#   (kubectl .*)$`).FindAllStringSubmatch(steps, -1)
-		require.NotEmpty(t, script)
-		for _, step := range script {
-			command := exec.CommandContext(t.Context(), "sh", "-c", step[1])
-			command.Dir, command.Env = t.TempDir(), append(os.Environ(), "PATH="+filepath.Dir(kubectl)+":"+os.Getenv("PATH"))
-			require.NoError(t, os.WriteFile(filepath.Join(command.Dir, "mesh.yaml"), []byte(result.out), 0o600))
-			output, err := command.CombinedOutput()
-			require.NoError(t, err, "%s: %s", step[1], output)
-		}
-	}
-
-	on, off, _ := strings.Cut(result.out, "To go back")
-	stop := op.Churn(100 * time.Millisecond)
-	follow(on)
-	stop()
-	require.Len(t, harness.DistinctValues(op.Owners()), 2)
-	back := time.Now() // The pod that stays takes back what it had before the second came.
-	stop = op.Churn(100 * time.Millisecond)
-	follow(off)
-	stop()
-	require.Len(t, harness.DistinctValues(op.Owners()), 1)
-	op.RequireOneWriter(back)
 }

@@ -4,11 +4,8 @@ package e2e
 
 import (
 	"cmp"
-	"encoding/base64"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -58,71 +55,6 @@ func (r rehearsed) awaitCount(kinds string, n int) {
 }
 
 const crosses = "no config is safe for this operator: its work crosses"
-
-func TestSuggestRefusesNamespaceTrees(t *testing.T) {
-	r := newRehearsed(t, "tree")
-	r.Run("tree")
-	r.suggest("").require(t, 1, "nothing was exercised")
-
-	root := r.Tenants(1)[0]
-	objects := r.Database(root, r.Name("a"), "") + "\n---\n" + r.Database(root, r.Name("b"), "") + "\n---\n" +
-		`{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: ` + r.Meta(root, r.Name("role"), "") + `}`
-	r.suggest(objects).require(t, 1, crosses, "Namespaces would be refused by the fence")
-	r.awaitCount("namespaces", 0)
-
-	r.Apply(root, objects)
-	r.awaitCount("roles", 3)
-	r.suggest("").require(t, 1, crosses, "Roles would be refused by the fence")
-}
-
-func TestSuggestRefusesWorkThatCrossesTenants(t *testing.T) {
-	t.Parallel()
-	t.Run("filling Secrets", func(t *testing.T) {
-		r := newRehearsed(t, "fill")
-		tenants := r.Tenants(8)
-		r.Apply(tenants[0], `{apiVersion: v1, kind: Secret, metadata: `+r.Meta(tenants[0], r.Name("source"), "")+`, stringData: {token: source-value}}`)
-		for _, tenant := range tenants[1:] {
-			r.Apply(tenant, `{apiVersion: v1, kind: Secret, metadata: `+r.Meta(tenant, r.Name("target"), "annotations: {fill-from: "+tenants[0]+"/"+r.Name("source")+"}")+`}`)
-		}
-		r.Run("fill")
-		result := r.suggest("")
-		result.require(t, 1, crosses, "7 Secrets", "would no longer maintain", "data.token")
-		require.NotContains(t, result.errOut, base64.StdEncoding.EncodeToString([]byte("source-value")))
-	})
-	t.Run("pushing copies", func(t *testing.T) {
-		r := newRehearsed(t, "push")
-		tenants := r.Tenants(5)
-		r.Apply(tenants[0], `{apiVersion: v1, kind: ConfigMap, metadata: `+r.Meta(tenants[0], r.Name("source"), "annotations: {push-to: "+strings.Join(tenants[1:], " ")+"}")+`}`)
-		r.Run("push")
-		r.awaitCount("configmaps", 5)
-		r.suggest("").require(t, 1, crosses, "4 ConfigMaps would be refused by the fence")
-	})
-}
-
-func TestSuggestSharesTheOperatorsOwnNamespace(t *testing.T) {
-	r := newRehearsed(t, "plugin")
-	r.Apply(r.Namespace, `{apiVersion: v1, kind: Service, metadata: {name: backups, labels: {plugin: "", quirks: `+r.Namespace+`}}, spec: {clusterIP: None}}`)
-	r.AddDatabases(6, "replicas: 0")
-	r.Meshed = true
-	r.Run("random-ca", "password")
-	r.Settle(0)
-	result := r.suggest("")
-	result.require(t, 0, "seen to work on", "6 of 6 databases")
-	require.Regexp(t, `- services\s+sharedNamespaces:\s+- `+r.Namespace, result.out)
-
-	unshared := regexp.MustCompile(`(- services\n)\s+sharedNamespaces:\s+- \S+\n`).ReplaceAllString(result.out, "$1")
-	r.preview(unshared).require(t, 2, "data.plugin", `- "backups"`)
-
-	r.Apply(r.Namespace, result.out)
-	r.Replicas = 3
-	r.Run("random-ca", "password")
-	r.Await("check to have nothing to say", func() error {
-		if text, err := cliTry("check", "--namespace", r.Namespace, harness.QuirksName); err != nil || strings.Contains(text, "warning") {
-			return errors.New(text)
-		}
-		return nil
-	})
-}
 
 func TestPreviewFollowsAVersionThroughItsSteps(t *testing.T) {
 	r := newRehearsed(t, "steps")
