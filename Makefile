@@ -57,8 +57,10 @@ unit: ## Run the unit and integration tests
 	go -C hack test -count 1 -timeout 30m ./...
 
 # The race detector needs cgo, and so a build of its own. The planner's simulation has one goroutine, so a few schedules do.
+# The tests in TOO_LONG_TO_RACE spend minutes under it on one goroutine's work; `unit` runs them.
+TOO_LONG_TO_RACE := TestTheOverlayIsBounded|TestLoopsAndFightsAreFoundAndClear|TestOrdinaryWorkIsNoFinding
 race: ## Run the unit and integration tests under the race detector
-	CGO_ENABLED=1 go test -race -p 3 -timeout 20m -run '$(RUN)' $$(go list ./... | grep -v '/plan$$')
+	CGO_ENABLED=1 go test -race -p 3 -timeout 20m -run '$(RUN)' -skip '^($(TOO_LONG_TO_RACE))$$' $$(go list ./... | grep -v '/plan$$')
 	CGO_ENABLED=1 go test -race -timeout 20m -run '$(RUN)' ./manager/internal/plan -schedules 40
 
 simulate: ## Run 100,000 schedules of the planner's simulation
