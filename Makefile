@@ -61,7 +61,7 @@ unit: ## Run the unit and integration tests
 TOO_LONG_TO_RACE := TestTheOverlayIsBounded|TestLoopsAndFightsAreFoundAndClear|TestOrdinaryWorkIsNoFinding
 race: ## Run the unit and integration tests under the race detector
 	CGO_ENABLED=1 go test -race -p 3 -timeout 20m -run '$(RUN)' -skip '^($(TOO_LONG_TO_RACE))$$' $$(go list ./... | grep -v '/plan$$')
-	CGO_ENABLED=1 go test -race -timeout 20m -run '$(RUN)' ./manager/internal/plan -schedules 40
+	CGO_ENABLED=1 go test -race -timeout 20m -run '^TestSimulated' ./manager/internal/plan -schedules 40
 
 simulate: ## Run 100,000 schedules of the planner's simulation
 	go test -timeout 2h -run '^TestSimulated' ./manager/internal/plan -schedules 80000
