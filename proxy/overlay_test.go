@@ -2,6 +2,7 @@ package proxy_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -16,11 +17,15 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	applyv1 "k8s.io/client-go/applyconfigurations/core/v1"
 	applymetav1 "k8s.io/client-go/applyconfigurations/meta/v1"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/informers"
 
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
@@ -184,4 +189,58 @@ func TestACopyMayReferToWhatOnlyItHasMade(t *testing.T) {
 		actions[f.Name] = f.Action
 	}
 	require.Subset(t, actions, map[string]preview.Action{"a": preview.Create, "b": preview.Create, "a-astray": preview.Fail, "b-astray": preview.Fail})
+}
+
+func TestAWriteIsJudgedByTheStoredObjectAndNotByTheListedOne(t *testing.T) {
+	t.Parallel()
+	m, ctx := newMesh(t), t.Context()
+	resource := m.defineThings()
+	stored := dynamic.NewForConfigOrDie(env.Config(t)).Resource(resource).Namespace(m.ns)
+	for _, name := range []string{"same", "edited", "deleted"} {
+		thing := &unstructured.Unstructured{}
+		require.NoError(t, thing.UnmarshalJSON(fmt.Appendf(nil, `{"apiVersion":%q,"kind":"Thing","metadata":{"name":%q},"size":1}`, resource.GroupVersion(), name)))
+		await(t, "the CRD to be served", func() bool {
+			_, err := stored.Create(ctx, thing, metav1.CreateOptions{})
+			return err == nil
+		})
+	}
+	p := m.startCopy(preview.Spec{})
+	things := dynamic.NewForConfigOrDie(p.config).Resource(resource).Namespace(m.ns)
+	_, err := things.List(ctx, metav1.ListOptions{})
+	require.NoError(t, err)
+	resize := func(client dynamic.ResourceInterface, name string, size int) error {
+		_, err := client.Patch(ctx, name, types.MergePatchType, fmt.Appendf(nil, `{"size":%d}`, size), metav1.PatchOptions{})
+		return err
+	}
+	require.NoError(t, errors.Join(resize(stored, "edited", 2), stored.Delete(ctx, "deleted", metav1.DeleteOptions{})))
+
+	require.NoError(t, errors.Join(resize(things, "same", 3), resize(things, "edited", 3)))
+	require.True(t, apierrors.IsNotFound(resize(things, "deleted", 3)))
+	var found []string
+	for _, f := range p.report().Findings {
+		found = append(found, fmt.Sprintf("%s %s: %s to %s", f.Action, f.Name, f.Fields[0].Old, f.Fields[0].New))
+	}
+	require.ElementsMatch(t, []string{"Change same: 1 to 3", "Change edited: 2 to 3"}, found)
+}
+
+func TestARebuildReportsChangesInItsSampleAndDeletesEverywhere(t *testing.T) {
+	t.Parallel()
+	m, ctx := newMesh(t), t.Context()
+	inside, outside := env.Namespace(t), env.Namespace(t)
+	p := m.startCopy(preview.Spec{}, preview.Setup{Rebuild: &preview.Rebuild{Namespaces: []string{inside}}})
+	for _, namespace := range []string{inside, outside, m.ns} {
+		_, err := m.admin.CoreV1().Secrets(namespace).Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, metav1.CreateOptions{})
+		require.NoError(t, err)
+		_, err = p.client.CoreV1().Secrets(namespace).Patch(ctx, "a", types.MergePatchType, []byte(`{"metadata":{"labels":{"b":"c"}}}`), metav1.PatchOptions{})
+		require.NoError(t, err)
+	}
+	found := func() (all []string) {
+		for _, f := range p.report().Findings {
+			all = append(all, string(f.Action)+" "+f.Namespace)
+		}
+		return all
+	}
+	require.ElementsMatch(t, []string{"Change " + inside, "Change " + m.ns}, found())
+	require.NoError(t, p.client.CoreV1().Secrets(outside).Delete(ctx, "a", metav1.DeleteOptions{}))
+	require.Contains(t, found(), "Delete "+outside)
 }

@@ -30,7 +30,7 @@ func (p *Proxy) runPreview(ctx context.Context) error {
 	return p.serve(ctx, request.Chain(p.upstream,
 		front.AnswerFailures(p.opts.Log),
 		server.CheckCredentials(p.findings.NoteProblem),
-		copied.Pace,
+		copied.Notice,
 		copied.Locks,
 		p.objects.Stage,
 		p.fence.Stage,

@@ -28,7 +28,7 @@ import (
 
 func (m *mesh) startCopy(spec preview.Spec, setup ...preview.Setup) *pod {
 	p := m.newPod(ledger.Pod{Wait: true}) // which a copy does not read
-	spec.Key, spec.DryRunGroups = "key", []string{"", "policy", "apps", "rbac.authorization.k8s.io"}
+	spec.Key, spec.DryRunGroups = "key", []string{"", "policy", "apps", "rbac.authorization.k8s.io", m.ns + ".test"}
 	p.opts.Preview = &spec
 	p.start()
 	p.prepare(setup...)

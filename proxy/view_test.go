@@ -229,14 +229,7 @@ func TestLabellingIsAPlainModification(t *testing.T) {
 func TestCustomResourcesByNamespace(t *testing.T) {
 	t.Parallel()
 	m := newMesh(t)
-	crd := &unstructured.Unstructured{}
-	require.NoError(t, crd.UnmarshalJSON([]byte(`{"apiVersion":"apiextensions.k8s.io/v1","kind":"CustomResourceDefinition","metadata":{"name":"things.`+m.ns+`.test"},
-		"spec":{"group":"`+m.ns+`.test","scope":"Namespaced","names":{"plural":"things","kind":"Thing"},"versions":[{"name":"v1","served":true,"storage":true,
-		"schema":{"openAPIV3Schema":{"type":"object","x-kubernetes-preserve-unknown-fields":true}}}]}}`)))
-	admin := dynamic.NewForConfigOrDie(env.Config(t))
-	_, err := admin.Resource(schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}).Create(t.Context(), crd, metav1.CreateOptions{})
-	require.NoError(t, err)
-	things := schema.GroupVersionResource{Group: m.ns + ".test", Version: "v1", Resource: "things"}
+	admin, things := dynamic.NewForConfigOrDie(env.Config(t)), m.defineThings()
 	namespaces := []string{nameIn(0, m.ns+"-x"), nameIn(1, m.ns+"-x"), nameIn(1, m.ns+"-shared")}
 	for i, name := range []string{"a-mine-0", "b-theirs-0", "c-mine-0"} {
 		_, err := m.admin.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespaces[i]}}, metav1.CreateOptions{})
@@ -274,4 +267,15 @@ func TestCustomResourcesByNamespace(t *testing.T) {
 		got, options.Continue = append(got, namesIn(fmt.Sprint(page.Items))...), page.GetContinue()
 	}
 	assert.ElementsMatch(t, want, got)
+}
+
+func (m *mesh) defineThings() schema.GroupVersionResource {
+	crd := &unstructured.Unstructured{}
+	require.NoError(m.t, crd.UnmarshalJSON([]byte(`{"apiVersion":"apiextensions.k8s.io/v1","kind":"CustomResourceDefinition","metadata":{"name":"things.`+m.ns+`.test"},
+		"spec":{"group":"`+m.ns+`.test","scope":"Namespaced","names":{"plural":"things","kind":"Thing"},"versions":[{"name":"v1","served":true,"storage":true,
+		"schema":{"openAPIV3Schema":{"type":"object","x-kubernetes-preserve-unknown-fields":true}}}]}}`)))
+	crds := schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
+	_, err := dynamic.NewForConfigOrDie(env.Config(m.t)).Resource(crds).Create(m.t.Context(), crd, metav1.CreateOptions{})
+	require.NoError(m.t, err)
+	return schema.GroupVersionResource{Group: m.ns + ".test", Version: "v1", Resource: "things"}
 }

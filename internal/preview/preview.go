@@ -84,7 +84,12 @@ type Rebuild struct {
 
 // Covers reports whether an object takes part.
 func (r *Rebuild) Covers(object Object) bool {
-	return (r.Namespaces == nil || object.Namespace == "" || slices.Contains(r.Namespaces, object.Namespace)) && !slices.Contains(r.Except, object)
+	return r.Samples(object.Namespace) && !slices.Contains(r.Except, object)
+}
+
+// Samples reports whether a namespace is in the sample.
+func (r *Rebuild) Samples(namespace string) bool {
+	return r.Namespaces == nil || namespace == "" || slices.Contains(r.Namespaces, namespace)
 }
 
 // IsOperator takes a field manager. Some operators add a suffix for each of their controllers.

@@ -2,6 +2,7 @@ package previewer
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"time"
@@ -37,7 +38,7 @@ func New(ctx context.Context, s *session.Session, o Options, workload string) (p
 	if o.quiet < 0 || o.duration <= o.quiet {
 		return nil, fmt.Errorf("--for (%s) must be longer than --quiet-after (%s), and that must not be negative", o.duration, o.quiet)
 	}
-	p = &Previewer{Session: s, options: o}
+	p = &Previewer{Session: s, options: o, key: rand.Text()}
 	if p.Resources, err = s.Catalog(); err != nil {
 		return nil, err
 	}

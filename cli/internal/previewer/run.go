@@ -57,6 +57,8 @@ type Previewer struct {
 	// podOwners are those of the operator's real pods.
 	podOwners []metav1.OwnerReference
 	samples   []preview.Edit
+	// key is the same for all copies, so that their digests can be compared.
+	key string
 }
 
 // findToday takes the CacheFilters from a running pod, since that may have fewer than are stored.
@@ -84,6 +86,7 @@ type Copy struct {
 	role     string
 	operator Operator
 	layout   *ownership.Layout
+	rebuild  *preview.Rebuild
 	started  time.Time
 	tunnel   *tunnel.Tunnel
 	// setups are still to be sent: one that lets the operator start, and perhaps another for when it has settled.
@@ -105,13 +108,13 @@ func (c *Copy) String() string {
 
 // setupsFor has the operator's own settings in place before it starts. Other edits arrive as events, as they would in
 // earnest. In a rebuild all are there from the start, and nothing is deleted.
-func (p *Previewer) setupsFor(c *Copy, rebuild *preview.Rebuild) []preview.Setup {
-	first := preview.Setup{PodLabels: c.operator.Template.Labels, PodOwners: p.podOwners, Rebuild: rebuild, Edits: slices.Clone(p.samples)}
+func (p *Previewer) setupsFor(c *Copy) []preview.Setup {
+	first := preview.Setup{PodLabels: c.operator.Template.Labels, PodOwners: p.podOwners, Rebuild: c.rebuild, Edits: slices.Clone(p.samples)}
 	var later []preview.Edit
 	for _, edit := range c.operator.Edits {
 		switch isSetting := edit.Namespace == p.Namespace && (edit.Resource == "configmaps" || edit.Resource == "secrets"); {
-		case rebuild != nil && edit.Wanted == nil:
-		case rebuild != nil || isSetting:
+		case c.rebuild != nil && edit.Wanted == nil:
+		case c.rebuild != nil || isSetting:
 			first.Edits = append(first.Edits, edit)
 		default:
 			later = append(later, edit)
@@ -124,12 +127,12 @@ func (p *Previewer) setupsFor(c *Copy, rebuild *preview.Rebuild) []preview.Setup
 }
 
 // run starts the copies, fills in their reports, and removes them. It fails if one never got to work.
-func (p *Previewer) run(ctx context.Context, round string, rebuild *preview.Rebuild, copies []*Copy) (err error) {
+func (p *Previewer) run(ctx context.Context, title string, copies ...*Copy) (err error) {
 	groups, err := p.dryRunGroups(ctx)
 	if err != nil {
 		return err
 	}
-	run, key := strings.ToLower(rand.Text()[:5]), rand.Text()
+	run := strings.ToLower(rand.Text()[:5])
 	pods := p.Clientset.CoreV1().Pods(p.Namespace)
 	// These are the copies of commands that were killed. They do no harm, so failing to delete them is no reason to stop.
 	_ = p.DeleteAllOf(ctx, &corev1.Pod{}, client.InNamespace(p.Namespace), client.HasLabels{preview.Label}, client.MatchingFields{"status.phase": string(corev1.PodFailed)})
@@ -144,16 +147,16 @@ func (p *Previewer) run(ctx context.Context, round string, rebuild *preview.Rebu
 		}
 	}()
 	for _, c := range copies {
-		spec := preview.Spec{Key: key, DryRunGroups: groups, Layout: c.layout, Shard: c.Shard, Filters: c.operator.Filters, AllowOutbound: p.options.allowOutbound}
+		spec := preview.Spec{Key: p.key, DryRunGroups: groups, Layout: c.layout, Shard: c.Shard, Filters: c.operator.Filters, AllowOutbound: p.options.allowOutbound}
 		pod, err := copyPod(c.operator, p.Namespace, run, c.role, spec, startTimeout+p.options.duration+time.Minute)
-		if c.setups = p.setupsFor(c, rebuild); err == nil {
+		if c.setups = p.setupsFor(c); err == nil {
 			err = p.create(ctx, c, pod)
 		}
 		if err != nil {
 			return fmt.Errorf("cannot start %s: %w", c, err)
 		}
 	}
-	p.Say("%s: copies that can change nothing are starting", round)
+	p.Say("%s: copies that can change nothing are starting", title)
 	return p.follow(ctx, copies)
 }
 

@@ -45,11 +45,8 @@ func New(spec *preview.Spec, namespace, pod string) *Copy {
 	return c
 }
 
-// Pace is the stage that bounds the rate of requests, notices new ones, and drops Events.
-func (c *Copy) Pace(r *http.Request, next http.RoundTripper) (*http.Response, error) {
-	if err := c.limiter.Wait(r.Context()); err != nil {
-		return nil, request.ErrAbort
-	}
+// Notice is the stage that notices new requests, and drops Events.
+func (c *Copy) Notice(r *http.Request, next http.RoundTripper) (*http.Response, error) {
 	info := request.From(r.Context())
 	if info.IsWrite() && info.IsEvent() {
 		return request.Respond(http.StatusOK, jsonType, fmt.Appendf(nil, `{"kind":"Event","apiVersion":%q}`, path.Join(info.APIGroup, info.APIVersion))), nil
@@ -69,8 +66,11 @@ func (c *Copy) Pace(r *http.Request, next http.RoundTripper) (*http.Response, er
 	return resp, err
 }
 
-// Guard is the last stage. What it does not know to be harmless, it does not send.
+// Guard is the last stage. What it does not know to be harmless, it does not send, and the rest no faster than requestsPerSecond.
 func (c *Copy) Guard(r *http.Request, next http.RoundTripper) (*http.Response, error) {
+	if err := c.limiter.Wait(r.Context()); err != nil {
+		return nil, request.ErrAbort
+	}
 	info := request.From(r.Context())
 	switch {
 	case info.IsConnect() || info.Verb == "proxy" || r.Header.Get("Upgrade") != "" && !info.IsWatch():

@@ -34,7 +34,7 @@ func TestTheRateIsBounded(t *testing.T) {
 		c, start := New(&preview.Spec{}, "ops", "copy"), time.Now()
 		r := httptest.NewRequestWithContext(request.With(context.Background(), &request.Info{}), http.MethodGet, "/", nil)
 		for range 11 * requestsPerSecond {
-			_, err := c.Pace(r, accepting{})
+			_, err := c.Guard(r, accepting{})
 			require.NoError(t, err)
 		}
 		require.InDelta(t, 10, time.Since(start).Seconds(), 0.1)

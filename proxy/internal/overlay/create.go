@@ -32,7 +32,7 @@ func (c *call) create(id preview.Object) (answer, error) {
 		return result, err
 	case result.status.Reason == metav1.StatusReasonAlreadyExists:
 		// It has passed validation, and only a stored object that the copy does not see is in the way.
-		t, err := c.target(id.Name)
+		t, err := c.target(id.Name, nil)
 		if err != nil || !overlaid && (t.shown != nil || t.stored == nil) {
 			return result, err
 		}

@@ -38,7 +38,7 @@ func (c *call) deleteOne(name string, listed *object) (resp *http.Response, err 
 	t := target{id: c.id(name), current: listed, known: true}
 	defer c.lock(t.id)()
 	if listed == nil {
-		if t, err = c.target(name); err != nil {
+		if t, err = c.target(name, nil); err != nil {
 			return nil, err
 		}
 	}

@@ -47,6 +47,7 @@ type Overlay struct {
 	withStatus sync.Map
 	setup      atomic.Pointer[preview.Setup]
 	seen       sightings
+	listed     listed
 
 	mu      sync.Mutex
 	entries map[preview.Object]*entry
@@ -89,7 +90,7 @@ func New(spec *preview.Spec, namespace, pod string, active func()) *Overlay {
 	o := &Overlay{
 		spec: spec, pod: preview.Object{Resource: "pods", Namespace: namespace, Name: pod}, active: active, writing: keymutex.NewHashed(64),
 		entries: map[preview.Object]*entry{}, log: map[string][]change{}, grown: make(chan struct{}), version: firstVersion,
-		failures: map[preview.Object]string{}, seen: newSightings(),
+		failures: map[preview.Object]string{}, seen: newSightings(), listed: listed{objects: map[preview.Object][]byte{}},
 	}
 	o.setup.Store(&preview.Setup{})
 	return o

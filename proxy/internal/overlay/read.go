@@ -98,7 +98,11 @@ func (c *call) beginList(s selection) (*listing, *http.Response, error) {
 				return
 			}
 			c.seen.noteListed(c.resource(), stored, counts)
-			e, changed := c.lookup(preview.Object{Resource: c.resource(), Namespace: stored.GetNamespace(), Name: stored.GetName()})
+			id := preview.Object{Resource: c.resource(), Namespace: stored.GetNamespace(), Name: stored.GetName()}
+			if !c.wantsMetadata() {
+				c.listed.remember(id, stored)
+			}
+			e, changed := c.lookup(id)
 			if shown := c.present(c.resource(), stored); shown != nil && (!changed || e.history[1].version > version) && !yield(shown, nil) {
 				return
 			}

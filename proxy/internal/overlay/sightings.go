@@ -1,7 +1,6 @@
 package overlay
 
 import (
-	"bytes"
 	"encoding/base64"
 	"encoding/json"
 	"maps"
@@ -66,9 +65,14 @@ func (s *sightings) noteListed(resource string, stored *object, counts map[strin
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, entry := range stored.GetManagedFields() {
-		if kind := preview.KindOf(*owner); entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(owner.UID)) {
-			s.found.ChildManagers[kind] = addName(s.found.ChildManagers[kind], entry.Manager)
+	// GetManagedFields would take longer than all else that a list needs.
+	entries, _, _ := unstructured.NestedFieldNoCopy(stored.Object, "metadata", "managedFields")
+	list, _ := entries.([]any)
+	for _, element := range list {
+		entry, _ := element.(map[string]any)
+		if _, set, _ := unstructured.NestedFieldNoCopy(entry, "fieldsV1", "f:metadata", "f:ownerReferences", `k:{"uid":"`+string(owner.UID)+`"}`); set {
+			manager, _ := entry["manager"].(string)
+			s.found.ChildManagers[preview.KindOf(*owner)] = addName(s.found.ChildManagers[preview.KindOf(*owner)], manager)
 		}
 	}
 }

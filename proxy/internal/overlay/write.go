@@ -20,7 +20,7 @@ import (
 )
 
 // attempts is how often a dry run is made because the stored object changed meanwhile.
-const attempts = 3
+const attempts = 4
 
 // target is the object of an update or a patch, in its three forms. Each may be nil.
 type target struct {
@@ -31,9 +31,11 @@ type target struct {
 	known bool
 }
 
-func (c *call) target(name string) (t target, err error) {
-	t.id = c.id(name)
-	t.stored, t.known, err = c.stored(name)
+// target reads the stored object, unless it is given one.
+func (c *call) target(name string, stored *object) (t target, err error) {
+	if t = (target{id: c.id(name), stored: stored, known: true}); stored == nil {
+		t.stored, t.known, err = c.stored(name)
+	}
 	t.shown = c.present(c.resource(), t.stored)
 	t.current = c.current(t.id, t.shown)
 	return t, err
@@ -67,16 +69,25 @@ func (c *call) asSent() outgoing {
 
 // change tries an update or a patch.
 func (c *call) change(id preview.Object) (answer, error) {
-	for attempt := 1; ; attempt++ {
-		t, err := c.target(id.Name)
+	_, overlaid := c.lookup(id)
+	sent, _ := c.info.MetadataInBody()
+	listed := c.asListed(id)
+	if listed != nil && (overlaid || sent.ResourceVersion != "" && sent.ResourceVersion != listed.GetResourceVersion()) {
+		listed = nil
+	}
+	for attempt := 1; ; attempt, listed = attempt+1, nil {
+		t, err := c.target(id.Name, listed)
 		if err != nil {
 			return answer{}, err
 		}
 		if t.current == nil {
 			return c.changeMissing(t)
 		}
-		if sent, _ := c.info.MetadataInBody(); sent.ResourceVersion != "" && sent.ResourceVersion != t.current.GetResourceVersion() {
-			if _, overlaid := c.lookup(id); !overlaid { // It has changed in the cluster, of which no watch tells the copy.
+		if !overlaid && c.outsideSample() {
+			return answer{Response: c.respond(http.StatusOK, t.current)}, nil
+		}
+		if sent.ResourceVersion != "" && sent.ResourceVersion != t.current.GetResourceVersion() {
+			if !overlaid { // It has changed in the cluster, of which no watch tells the copy.
 				c.keep(id, t.current, t.current.DeepCopy(), true)
 			}
 			return refusal(http.StatusConflict, metav1.StatusReasonConflict, "the object has been modified; please apply your changes to the latest version"), nil
@@ -86,12 +97,19 @@ func (c *call) change(id preview.Object) (answer, error) {
 			try = c.changeStored
 		}
 		result, err := try(t)
-		overtaken := result.status.Reason == metav1.StatusReasonConflict ||
+		overtaken := result.status.Reason == metav1.StatusReasonConflict || listed != nil && result.object == nil ||
 			t.backed() && result.object != nil && result.object.GetResourceVersion() != t.stored.GetResourceVersion()
 		if err != nil || !overtaken || attempt == attempts {
 			return c.keepChange(t, result), err
 		}
 	}
+}
+
+// outsideSample reports whether a change is to a namespace that a rebuild leaves as it is. The round before has tried all
+// that the operator does there.
+func (c *call) outsideSample() bool {
+	rebuild, namespace := c.setup.Load().Rebuild, c.info.ObjectNamespace()
+	return rebuild != nil && !rebuild.Samples(namespace) && namespace != c.pod.Namespace && (c.info.Subresource == "" || c.info.Subresource == "status")
 }
 
 // changeMissing tries a write to an object that the copy cannot see.
