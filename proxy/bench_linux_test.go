@@ -1,6 +1,7 @@
 package proxy_test
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"io"
@@ -55,7 +56,7 @@ func (m *mesh) sidecarOf(shards int) *process {
 
 func (m *mesh) direct() *rest.Config {
 	config := env.ConfigFor(m.t, m.ns, "operator")
-	config.QPS = -1
+	config.QPS, config.Host = -1, "https://"+cmp.Or(m.detour, apiserverAddr(m.t))
 	return config
 }
 
@@ -159,9 +160,16 @@ func (m *mesh) download(client kubernetes.Interface, accept string) (int64, erro
 	return io.Copy(io.Discard, body)
 }
 
-// The time is until the last byte. Decoding would add the same to both sides.
-func BenchmarkList(b *testing.B) {
+func BenchmarkList(b *testing.B) { benchmarkList(b, newMesh(b)) }
+
+func BenchmarkSlowList(b *testing.B) {
 	m := newMesh(b)
+	m.detour = slowLink(b, apiserverAddr(b))
+	benchmarkList(b, m)
+}
+
+// benchmarkList reads 2,000 ConfigMaps of 10 KB until the last byte, 11 times a side. Decoding would add the same to each.
+func benchmarkList(b *testing.B, m *mesh) {
 	m.fill(0, 20)
 	uncompressed := m.direct()
 	uncompressed.DisableCompression = true

@@ -170,8 +170,26 @@ func TestSealedPodNeverServes(t *testing.T) {
 	require.NoError(t, err)
 
 	p.start()
-	await(t, "the proxy to find the seal", func() bool { return p.logs.FilterMessageSnippet("recorded that this pod has stopped").Len() > 0 })
+	await(t, "the proxy to find the seal", func() bool { return strings.Contains(p.logs.String(), "recorded that this pod has stopped") })
 	assert.False(t, p.ready())
 	p.stop()
 	assert.Equal(t, ack, p.ack())
+}
+
+func TestALedgerIsReadOnlyOnce(t *testing.T) {
+	t.Parallel()
+	const size = 200_000
+	m := newMesh(t)
+	m.doc.Pods["other"] = &ledger.Pod{Name: strings.Repeat("x", size)}
+	p := m.startPod(ledger.Pod{})
+	before := p.link.bytes()
+	p.link.set(func() { p.link.down = true })
+	p.link.set(func() { p.link.down = false })
+	await(t, "the proxy to watch again", func() bool {
+		p.do(http.MethodGet, "/version", "")
+		return p.link.open() >= 2
+	})
+	epoch := p.assign(ledger.Pod{})
+	p.awaitAck("the new entry", func(ack answer) bool { return ack.Epoch == epoch })
+	assert.InDelta(t, size, p.link.bytes()-before, size/4, "only the new version")
 }

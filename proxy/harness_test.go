@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -14,8 +15,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"go.uber.org/zap"
-	"go.uber.org/zap/zaptest/observer"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -80,6 +79,8 @@ type mesh struct {
 	admin kubernetes.Interface
 	token string
 	doc   *ledger.Ledger
+	// detour, if set, is where benchmarks reach the apiserver.
+	detour string
 }
 
 func newMesh(t testing.TB) *mesh { return newMeshOn(t, env) }
@@ -141,7 +142,7 @@ type pod struct {
 	opts proxy.Options
 	// link carries the proxy's connections to the apiserver.
 	link *link
-	logs *observer.ObservedLogs
+	logs logs
 
 	proxy *proxy.Proxy
 	// stop sends the equivalent of SIGTERM, and waits.
@@ -165,8 +166,8 @@ func (m *mesh) newPod(entry ledger.Pod) *pod {
 		PodName: "pod-" + p.uid, PodNamespace: m.ns, PodUID: p.uid, APIServer: p.link.addr, ServerNames: []string{"127.0.0.1", "kubernetes.default.svc"},
 	}, p.root)
 	require.NoError(m.t, err)
-	core, logs := observer.New(zap.DebugLevel)
-	p.opts.AdminAddr, p.opts.LocalAddr, p.opts.Version, p.opts.Log, p.logs = "127.0.0.1:0", "127.0.0.1:0", "test", zap.New(core), logs
+	p.opts.AdminAddr, p.opts.LocalAddr, p.opts.Version = "127.0.0.1:0", "127.0.0.1:0", "test"
+	p.opts.Log = slog.New(slog.NewJSONHandler(&p.logs, &slog.HandlerOptions{Level: slog.LevelDebug}))
 
 	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: ledger.AckLeaseName(p.uid)}}
 	_, err = m.admin.CoordinationV1().Leases(m.ns).Create(m.t.Context(), lease, metav1.CreateOptions{})
@@ -344,4 +345,22 @@ func (m *mesh) addSecret(name string, labels ...string) *corev1.Secret {
 	secret, err := m.admin.CoreV1().Secrets(m.ns).Create(m.t.Context(), secret, metav1.CreateOptions{})
 	require.NoError(m.t, err)
 	return secret
+}
+
+// logs can be read while a proxy writes them.
+type logs struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (l *logs) Write(line []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(line)
+}
+
+func (l *logs) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.String()
 }

@@ -4,6 +4,7 @@ import (
 	"net"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -22,6 +23,8 @@ type link struct {
 	cutAfter int
 	// holdAfter, unless 0, holds back the answers on each connection that has carried that much to the apiserver.
 	holdAfter int
+	// delay is added to each piece from the apiserver.
+	delay time.Duration
 }
 
 type linkConn struct {
@@ -81,7 +84,10 @@ func (l *link) serve(conn net.Conn, target string) {
 	defer l.set(func() { delete(l.conns, c) })
 	go c.pump(server, conn, func(n int) { l.set(func() { c.sent += n }) })
 	c.pump(conn, server, func(n int) {
+		var delay time.Duration
+		defer func() { time.Sleep(delay) }()
 		l.set(func() {
+			delay = l.delay
 			c.received, l.received = c.received+n, l.received+n
 			for l.holdAfter > 0 && c.sent >= l.holdAfter {
 				l.wake.Wait()
@@ -102,4 +108,9 @@ func (c *linkConn) pump(dst, src net.Conn, before func(n int)) {
 			return
 		}
 	}
+}
+
+func (l *link) bytes() (n int) {
+	l.set(func() { n = l.received })
+	return n
 }

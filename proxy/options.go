@@ -3,9 +3,8 @@ package proxy
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"path/filepath"
-
-	"go.uber.org/zap"
 
 	"ctrlmesh.dev/ctrlmesh/certs"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
@@ -30,7 +29,7 @@ type Options struct {
 	Preview *preview.Spec
 
 	Version string
-	Log     *zap.Logger
+	Log     *slog.Logger
 }
 
 // PodOptions returns the options for an injected pod, with the mesh's volumes under root, and makes the pod's CA
@@ -47,7 +46,7 @@ func PodOptions(pod podspec.Runtime, root string) (Options, error) {
 		Addresses: server.Addresses{
 			APIPort: pod.Ports.API(), AdminAddr: server.Address("", pod.Ports.Admin()), LocalAddr: server.Address("127.0.0.1", pod.Ports.Local()),
 		},
-		Log: zap.NewNop(),
+		Log: slog.New(slog.DiscardHandler),
 	}
 	opts.Trust.Dir, opts.Trust.ClusterCAFile = filepath.Join(root, opts.Trust.Dir), filepath.Join(root, opts.Trust.ClusterCAFile)
 	if pod.Egress {

@@ -31,6 +31,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/lock"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/metrics"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/observe"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/own"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/recorder"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/relay"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
@@ -45,9 +46,7 @@ func Listen(opts Options) (p *Proxy, err error) {
 	pod := opts.Pod
 	p = &Proxy{opts: opts, registry: prometheus.NewRegistry(), state: state.New(time.Now), journal: recorder.New()}
 	p.upstream = upstream.New(upstream.Options{Address: pod.APIServer, Dial: pod.DialAPIServer, Roots: opts.Trust.ClusterRoots})
-	if p.client, err = p.upstream.OwnClient(opts.TokenFile, "ctrlmesh-proxy/"+opts.Version); err != nil {
-		return nil, err
-	}
+	p.client = own.Client{Send: p.upstream.Send, Namespace: pod.PodNamespace, TokenFile: opts.TokenFile, UserAgent: "ctrlmesh-proxy/" + opts.Version}
 	p.metrics = metrics.New(p.registry, metrics.Source{Shard: p.state.Shard, Leading: p.state.Leading})
 	p.findings = findings.Findings{State: p.state, Log: opts.Log}
 	p.health = health.Monitor{State: p.state, Answered: p.metrics.Lag, Changed: p.changed}
@@ -55,7 +54,7 @@ func Listen(opts Options) (p *Proxy, err error) {
 	p.relay = relay.New(pod.PodUID, p.state.Notify)
 	p.fence = fence.Fence{State: p.state, Refused: p.findings.NoteRefusal}
 	p.lock = lock.Mapper{State: p.state, Namespace: pod.PodNamespace, Unlisted: p.findings.NoteUnlistedLock}
-	leases := p.client.Resource(election.Lease.Resource()).Namespace(pod.PodNamespace)
+	leases := p.client.Of(election.Lease)
 	keeper := &hold.Keeper{Namespace: pod.PodNamespace, Leases: leases, Wake: p.watches.Wake, Changed: p.state.Notify}
 	p.traffic = traffic.Traffic{PodUID: pod.PodUID, Faults: fault.New(pod.PodNamespace), Holds: keeper, Prompts: &p.objects.Prompts, Limits: limit.New(limit.Options{
 		Namespace: pod.PodNamespace, Pod: rules.PodID{Name: pod.PodName, UID: pod.PodUID}, Changed: p.state.Notify, Screen: p.fence.Screen,
@@ -98,7 +97,7 @@ func (p *Proxy) cacheFilter(filters rules.Filters) request.Stage {
 
 func (p *Proxy) controlLoop() *control.Loop {
 	return control.New(control.Options{
-		Namespace: p.opts.Pod.PodNamespace, PodUID: p.opts.Pod.PodUID, Version: p.opts.Version,
+		PodUID: p.opts.Pod.PodUID, Version: p.opts.Version,
 		Client: p.client, State: p.state, Metrics: p.metrics, Log: p.opts.Log,
 		Apply: func(stored *ledger.Ledger) error {
 			if entry := stored.Pods[p.opts.Pod.PodUID]; entry != nil {

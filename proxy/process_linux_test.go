@@ -1,6 +1,7 @@
 package proxy_test
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"net/http"
@@ -63,9 +64,9 @@ func apiserverAddr(t testing.TB) string {
 	return strings.TrimSuffix(strings.TrimPrefix(env.Config(t).Host, "https://"), "/")
 }
 
-// launchSidecar runs the real binary, with no relay between it and the apiserver.
+// launchSidecar runs the real binary, without the pod's link.
 func (p *pod) launchSidecar() *process {
-	host, apiPort, err := net.SplitHostPort(apiserverAddr(p.t))
+	host, apiPort, err := net.SplitHostPort(cmp.Or(p.detour, apiserverAddr(p.t)))
 	require.NoError(p.t, err)
 	ports := podspec.Ports(freePort(p.t))
 	sidecar := p.launch("../cmd/ctrlmesh-proxy", int(ports), []string{

@@ -8,7 +8,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
-	"k8s.io/client-go/dynamic"
 
 	"ctrlmesh.dev/ctrlmesh/internal/state"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/control"
@@ -23,6 +22,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/metrics"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/objects"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/observe"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/own"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/recorder"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/relay"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
@@ -39,8 +39,7 @@ type Proxy struct {
 	registry *prometheus.Registry
 	state    *state.State
 	upstream *upstream.Transport
-	// client acts as the pod's service account, for the proxy's own calls.
-	client dynamic.Interface
+	client   own.Client
 
 	objects objects.Source
 	traffic traffic.Traffic
@@ -71,7 +70,7 @@ func (p *Proxy) chain() http.RoundTripper {
 		p.journal.Stage,
 		labelled.Stage,
 		p.fence.Stage,
-		p.view(control.NewNamespaceSource(p.client, p.opts.Pod.PodNamespace).Get),
+		p.view(control.NewNamespaceSource(p.client).Get),
 		p.cacheFilter(p.opts.Filters),
 		p.lock.Stage,
 	)

@@ -26,6 +26,7 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/certs"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
 func (m *mesh) addBigSecret(name string, size int) {
@@ -191,7 +192,7 @@ func TestUpstreamFailureIsAnError(t *testing.T) {
 		}
 		p.link.set(func() { p.link.down, p.link.cutAfter = false, 0 })
 
-		logs := fmt.Sprint(p.logs.All())
+		logs := p.logs.String()
 		assert.Contains(t, logs, m.secretsPath())
 		assert.NotContains(t, logs, p.token)
 		assert.NotContains(t, logs, "AAAAAAAA", "an object's content")
@@ -241,7 +242,7 @@ func TestClusterCAAndTokenCanChange(t *testing.T) {
 	code, _ := p.do(http.MethodGet, "/version", "")
 	assert.Equal(t, http.StatusOK, code)
 	epoch := p.assign(ledger.Pod{})
-	await(t, "the proxy's own calls to fail", func() bool { return p.logs.FilterMessageSnippet("Cannot read the ledger").Len() > 0 })
+	await(t, "the proxy's own calls to fail", func() bool { return strings.Contains(p.logs.String(), "Cannot read the ledger") })
 	p.writeAccountFile("token", []byte(m.token+"\n"))
 	p.awaitAck("the new epoch", func(ack answer) bool { return ack.Epoch == epoch })
 }
@@ -260,4 +261,31 @@ func TestClientsWithTheirOwnKubeconfigAreReported(t *testing.T) {
 	_, err = kubernetes.NewForConfigOrDie(config).CoreV1().Secrets(p.ns).List(t.Context(), metav1.ListOptions{})
 	require.ErrorContains(t, err, "client certificate")
 	p.awaitAck("the certificate", func(ack answer) bool { return strings.Contains(ack.Problem, "client certificate") })
+}
+
+func TestListsAreCompressedUnlessTheAPIServerIsNear(t *testing.T) {
+	t.Parallel()
+	const size = 500_000
+	m, name := newMesh(t), nameIn(0, "big")
+	m.addBigSecret(name, size)
+	p := m.newPod(m.granted(layoutOf(2, noLock, ownership.Resource{Resource: "secrets", ByName: true}), "0"))
+	p.link.set(func() { p.link.delay = 10 * time.Millisecond })
+	p.start()
+	p.awaitReady()
+	listed := func(accept string) int {
+		before := p.link.bytes()
+		list, err := p.clientFor(accept).CoreV1().Secrets(m.ns).List(t.Context(), metav1.ListOptions{})
+		require.NoError(t, err)
+		require.Len(t, list.Items, 1)
+		require.Greater(t, list.Items[0].Size(), size)
+		return p.link.bytes() - before
+	}
+	for _, accept := range encodings {
+		assert.Less(t, listed(accept), size/10, accept)
+	}
+	p.link.set(func() { p.link.delay = 0 })
+	await(t, "a quick answer to end that", func() bool {
+		p.do(http.MethodGet, "/version", "")
+		return listed(encodings["json"]) > size
+	})
 }

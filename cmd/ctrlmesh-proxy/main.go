@@ -7,6 +7,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"log/slog"
 	"net"
 	"os"
 	"os/signal"
@@ -15,11 +16,6 @@ import (
 	"slices"
 	"strconv"
 	"syscall"
-
-	"github.com/go-logr/zapr"
-	"go.uber.org/zap"
-	"go.uber.org/zap/zapcore"
-	"k8s.io/klog/v2"
 
 	"ctrlmesh.dev/ctrlmesh/initcontainer"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
@@ -71,8 +67,8 @@ func dispatch(ctx context.Context, args []string) error {
 func run(ctx context.Context, args []string, copySpec *preview.Spec) error {
 	flags := flag.NewFlagSet("ctrlmesh-proxy run", flag.ExitOnError)
 	root := flags.String("root", "/", "the folder under which the pod's volumes are mounted")
-	level := zapcore.InfoLevel
-	flags.Var(&level, "log-level", "debug, info (the default), warn or error")
+	var level slog.Level
+	flags.TextVar(&level, "log-level", slog.LevelInfo, "debug, info, warn or error")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
@@ -88,18 +84,14 @@ func run(ctx context.Context, args []string, copySpec *preview.Spec) error {
 		return err
 	}
 	tuneRuntime()
-	encoding := zap.NewProductionEncoderConfig()
-	encoding.EncodeTime = zapcore.RFC3339NanoTimeEncoder
-	opts.Log = zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(encoding), zapcore.Lock(os.Stderr), level))
+	opts.Log = slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
 	opts.Version, opts.Preview = version.String(), copySpec
-	// At higher verbosity client-go logs bodies.
-	klog.SetLogger(zapr.NewLogger(opts.Log.WithOptions(zap.IncreaseLevel(max(level, zapcore.InfoLevel)))))
 
 	sidecar, err := proxy.Listen(opts)
 	if err != nil {
 		return err
 	}
-	opts.Log.Info("Waiting for this pod's rules", zap.String("version", opts.Version), zap.String("apiserver", pod.APIServer))
+	opts.Log.Info("Waiting for this pod's rules", "version", opts.Version, "apiserver", pod.APIServer)
 	return sidecar.Run(ctx)
 }
 

@@ -5,12 +5,11 @@ import (
 	"errors"
 	"time"
 
-	"go.uber.org/zap"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/client-go/dynamic"
 
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/own"
 )
 
 const (
@@ -39,7 +38,7 @@ func (l *Loop) acknowledgeChanges(ctx context.Context) {
 				l.Metrics.AckFailures.Inc()
 			}
 			if retry.worthLogging() {
-				l.Log.Warn("Cannot acknowledge the ledger; if this lasts, check that the ControllerMesh manager is running", zap.Error(err))
+				l.Log.Warn("Cannot acknowledge the ledger; if this lasts, check that the ControllerMesh manager is running", "error", err)
 			}
 			continue
 		}
@@ -84,8 +83,8 @@ func (l *Loop) acknowledge(ctx context.Context, stopped bool) (recheck time.Time
 		}
 	}
 	if ackText != stored[ledger.AckAnnotation] {
-		l.Log.Info("Acknowledged", zap.Int64("epoch", ack.Epoch), zap.String("shard", l.State.Shard()),
-			zap.Bool("leading", !ack.LeadingSince.IsZero()), zap.Bool("draining", ack.Draining), zap.Bool("stopped", ack.Stopped))
+		l.Log.Info("Acknowledged", "epoch", ack.Epoch, "shard", l.State.Shard(),
+			"leading", !ack.LeadingSince.IsZero(), "draining", ack.Draining, "stopped", ack.Stopped)
 	}
 	if standing.Servable && !stopped {
 		l.open()
@@ -95,7 +94,7 @@ func (l *Loop) acknowledge(ctx context.Context, stopped bool) (recheck time.Time
 
 // lease is the pod's Lease, written by compare-and-swap from one goroutine at a time.
 type lease struct {
-	client dynamic.ResourceInterface
+	client own.Objects
 	name   string
 	// first is given the acknowledgement that an earlier proxy of this pod left.
 	first func(ledger.Ack)
@@ -108,7 +107,7 @@ func (l *lease) load(ctx context.Context) error {
 	if l.object != nil {
 		return nil
 	}
-	object, err := l.client.Get(ctx, l.name, metav1.GetOptions{})
+	object, err := l.client.Get(ctx, l.name)
 	if err != nil {
 		return err
 	}
@@ -136,7 +135,7 @@ func (l *lease) store(ctx context.Context, ack, report string) error {
 	if err != nil {
 		return err
 	}
-	if object, err = l.client.Update(ctx, object, metav1.UpdateOptions{}); err == nil {
+	if object, err = l.client.Update(ctx, object); err == nil {
 		l.object = object
 	}
 	return err

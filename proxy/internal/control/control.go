@@ -6,17 +6,16 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"go.uber.org/zap"
-	"k8s.io/client-go/dynamic"
 
 	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/state"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/metrics"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/own"
 )
 
 const (
@@ -27,11 +26,11 @@ const (
 
 // Options connect the loop to the rest of the proxy.
 type Options struct {
-	Namespace, PodUID, Version string
-	Client                     dynamic.Interface
-	State                      *state.State
-	Metrics                    *metrics.Metrics
-	Log                        *zap.Logger
+	PodUID, Version string
+	Client          own.Client
+	State           *state.State
+	Metrics         *metrics.Metrics
+	Log             *slog.Logger
 	// Apply is given each version of the ledger before it is acknowledged.
 	Apply func(*ledger.Ledger) error
 	// Reporters each fill in their part of the report.
@@ -57,9 +56,9 @@ type Loop struct {
 func New(opts Options) *Loop {
 	l := &Loop{Options: opts, started: time.Now().UTC(), ready: make(chan struct{}), reread: make(chan struct{}, 1)}
 	l.ledgerProblem.Store(new(string))
-	l.lease = lease{client: opts.Client.Resource(election.Lease.Resource()).Namespace(opts.Namespace), name: ledger.AckLeaseName(opts.PodUID), first: opts.State.Resume}
+	l.lease = lease{client: opts.Client.Of(election.Lease), name: ledger.AckLeaseName(opts.PodUID), first: opts.State.Resume}
 	l.open = sync.OnceFunc(func() {
-		l.Log.Info("The operator may start", zap.String("shard", l.State.Shard()))
+		l.Log.Info("The operator may start", "shard", l.State.Shard())
 		close(l.ready)
 	})
 	return l
@@ -96,7 +95,7 @@ func (l *Loop) stop(ctx context.Context) {
 		err = retryBriefly(ctx, l.Release)
 	}
 	if err != nil {
-		l.Log.Warn("The shard's lock was not released, and will expire", zap.Error(err))
+		l.Log.Warn("The shard's lock was not released, and will expire", "error", err)
 	}
 	released := err == nil
 	if !l.lease.found {
@@ -107,7 +106,7 @@ func (l *Loop) stop(ctx context.Context) {
 		return err
 	})
 	if err != nil {
-		l.Log.Warn("The manager was not told that this proxy has stopped, and will wait until it is sure", zap.Error(err))
+		l.Log.Warn("The manager was not told that this proxy has stopped, and will wait until it is sure", "error", err)
 	}
 }
 

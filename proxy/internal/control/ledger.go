@@ -7,9 +7,6 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"go.uber.org/zap"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -20,9 +17,8 @@ import (
 // watchLife is the least time after which the ledger is read afresh, in case a watch has gone silent.
 const watchLife = 5 * time.Minute
 
-var configMaps = election.ConfigMap.Resource()
-
-// followLedger is a reflector for one object, but every list is a consistent read and it backs off far less.
+// followLedger is a reflector for one object, but every list is a consistent read and it backs off far less. It reads a
+// ledger only once, so that a sidecar at rest costs the same however many pods are in it.
 func (l *Loop) followLedger(ctx context.Context) {
 	var retry retrier
 	var applied string
@@ -33,48 +29,43 @@ func (l *Loop) followLedger(ctx context.Context) {
 		}
 	}
 	for {
-		err := l.listAndWatch(ctx, apply)
+		err := l.listAndWatch(ctx, applied, apply)
 		if !retry.wait(ctx) {
 			return
 		}
 		if err != nil && retry.worthLogging() {
-			l.Log.Warn("Cannot read the ledger; if this lasts, check that the ControllerMesh manager is running", zap.Error(err))
+			l.Log.Warn("Cannot read the ledger; if this lasts, check that the ControllerMesh manager is running", "error", err)
 		}
 	}
 }
 
-func (l *Loop) listAndWatch(ctx context.Context, apply func(*unstructured.Unstructured)) error {
-	client := l.Client.Resource(configMaps).Namespace(l.Namespace)
-	options := metav1.ListOptions{FieldSelector: "metadata.name=" + ledger.ConfigMapName}
+func (l *Loop) listAndWatch(ctx context.Context, applied string, apply func(*unstructured.Unstructured)) error {
+	client := l.Client.Of(election.ConfigMap)
 	listCtx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	list, err := client.List(listCtx, options)
+	list, err := client.List(listCtx, ledger.ConfigMapName)
 	if err != nil {
 		return err
 	}
-	for i := range list.Items {
-		apply(&list.Items[i])
+	since := list.ResourceVersion
+	if len(list.Items) > 0 && list.Items[0].ResourceVersion != applied {
+		object, err := client.Get(listCtx, ledger.ConfigMapName)
+		if err != nil {
+			return err
+		}
+		if apply(object); object.GetResourceVersion() != list.Items[0].ResourceVersion {
+			since = object.GetResourceVersion() // It has changed again since the list.
+		}
 	}
 	l.rereadLease()
 
 	ctx, cancel = context.WithTimeout(ctx, watchLife+rand.N(watchLife))
 	defer cancel()
-	options.ResourceVersion = list.GetResourceVersion()
-	changes, err := client.Watch(ctx, options)
-	if err != nil {
-		return err
-	}
-	defer changes.Stop()
-	for event := range changes.ResultChan() {
-		if event.Type == watch.Error {
-			return apierrors.FromObject(event.Object)
-		}
-		// A deletion changes nothing: the last ledger stays in force.
-		if object, ok := event.Object.(*unstructured.Unstructured); ok && (event.Type == watch.Added || event.Type == watch.Modified) {
+	return client.Watch(ctx, ledger.ConfigMapName, since, func(event watch.EventType, object *unstructured.Unstructured) {
+		if event != watch.Deleted { // The last ledger then stays in force.
 			apply(object)
 		}
-	}
-	return nil
+	})
 }
 
 func (l *Loop) apply(configMap *unstructured.Unstructured) {

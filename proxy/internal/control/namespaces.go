@@ -5,11 +5,11 @@ import (
 	"sync"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/client-go/dynamic"
 
+	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/own"
 )
 
 const (
@@ -23,7 +23,7 @@ const (
 // NamespaceSource reads the manager's list of namespaces when a list or watch needs it. It is not watched, because a
 // watch that is open cannot use a newer one.
 type NamespaceSource struct {
-	configMaps dynamic.ResourceInterface
+	configMaps own.Objects
 
 	mu        sync.Mutex
 	known     *ledger.Namespaces
@@ -32,8 +32,8 @@ type NamespaceSource struct {
 }
 
 // NewNamespaceSource reads nothing yet.
-func NewNamespaceSource(client dynamic.Interface, namespace string) *NamespaceSource {
-	return &NamespaceSource{configMaps: client.Resource(configMaps).Namespace(namespace), known: &ledger.Namespaces{}}
+func NewNamespaceSource(client own.Client) *NamespaceSource {
+	return &NamespaceSource{configMaps: client.Of(election.ConfigMap), known: &ledger.Namespaces{}}
 }
 
 // Get returns the latest list that could be read, which at first is empty.
@@ -45,7 +45,7 @@ func (s *NamespaceSource) Get(ctx context.Context) *ledger.Namespaces {
 	}
 	ctx, cancel := context.WithTimeout(ctx, namespacesTimeout)
 	defer cancel()
-	configMap, err := s.configMaps.Get(ctx, ledger.NamespacesConfigMapName, metav1.GetOptions{})
+	configMap, err := s.configMaps.Get(ctx, ledger.NamespacesConfigMapName)
 	if err != nil {
 		s.refreshAt = time.Now().Add(namespacesRetry)
 		return s.known

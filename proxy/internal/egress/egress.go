@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/url"
@@ -14,7 +15,6 @@ import (
 	"sync"
 	"time"
 
-	"go.uber.org/zap"
 	"golang.org/x/net/http/httpproxy"
 
 	"ctrlmesh.dev/ctrlmesh/certs"
@@ -35,7 +35,7 @@ type Options struct {
 	Inherited httpproxy.Config
 	// Stages see each request and each tunnel, which carry a match.Call.
 	Stages []request.Stage
-	Log    *zap.Logger
+	Log    *slog.Logger
 }
 
 // Server is the proxy.
@@ -63,7 +63,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ConnContext:       withOrigin,
 		ReadHeaderTimeout: headerTimeout,
-		ErrorLog:          zap.NewStdLog(s.opts.Log),
+		ErrorLog:          slog.NewLogLogger(s.opts.Log.Handler(), slog.LevelInfo),
 	}
 	defer s.cutTunnels(func(*tunnel) bool { return true })
 	defer func() { _ = server.Close() }()

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/url"
@@ -16,7 +17,6 @@ import (
 	"time"
 
 	"github.com/elazarl/goproxy"
-	"go.uber.org/zap"
 	socks "golang.org/x/net/proxy"
 
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/match"
@@ -45,7 +45,7 @@ func (s *Server) forwarder() *goproxy.ProxyHttpServer {
 	f.checked = time.Now()
 	roots, err := s.opts.Roots()
 	if err != nil {
-		s.opts.Log.Error("Cannot read the CAs that verify outside servers", zap.Error(err))
+		s.opts.Log.Error("Cannot read the CAs that verify outside servers", "error", err)
 		roots = x509.NewCertPool()
 	}
 	if f.current == nil || err == nil && !roots.Equal(f.current.Tr.TLSClientConfig.RootCAs) {
@@ -57,7 +57,7 @@ func (s *Server) forwarder() *goproxy.ProxyHttpServer {
 // newForwarder replaces each of goproxy's defaults: it would verify no certificate, and read the environment.
 func (s *Server) newForwarder(roots *x509.CertPool) *goproxy.ProxyHttpServer {
 	proxy := goproxy.NewProxyHttpServer()
-	proxy.Logger, _ = zap.NewStdLogAt(s.opts.Log, zap.DebugLevel) // It fails only for an unknown level.
+	proxy.Logger = slog.NewLogLogger(s.opts.Log.Handler(), slog.LevelDebug)
 	proxy.KeepAcceptEncoding = true
 	proxy.Tr = &http.Transport{
 		Proxy:               func(r *http.Request) (*url.URL, error) { return s.nextProxy(r.URL) },

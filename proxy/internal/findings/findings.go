@@ -3,14 +3,13 @@ package findings
 
 import (
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"go.uber.org/zap"
 
 	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
@@ -30,7 +29,7 @@ const (
 // Findings is safe for concurrent use.
 type Findings struct {
 	State *state.State
-	Log   *zap.Logger
+	Log   *slog.Logger
 
 	heard atomic.Bool
 

@@ -2,16 +2,16 @@ package front
 
 import (
 	"errors"
+	"log/slog"
 	"net/http"
 
-	"go.uber.org/zap"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 )
 
 // AnswerFailures returns the stage that answers a request which got no answer from the later stages.
-func AnswerFailures(log *zap.Logger) request.Stage {
+func AnswerFailures(log *slog.Logger) request.Stage {
 	return func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
 		resp, err := next.RoundTrip(r)
 		if err == nil || errors.Is(err, request.ErrAbort) {
@@ -33,8 +33,8 @@ func failure(r *http.Request, err error) *http.Response {
 }
 
 // logFailure leaves out what the client or the proxy itself has caused.
-func logFailure(log *zap.Logger, r *http.Request, err error) {
+func logFailure(log *slog.Logger, r *http.Request, err error) {
 	if r.Context().Err() == nil && !errors.Is(err, request.ErrAbort) && !errors.Is(err, request.ErrExpired) {
-		log.Warn("A request to the apiserver failed", zap.String("method", r.Method), zap.String("path", r.URL.Path), zap.Error(err))
+		log.Warn("A request to the apiserver failed", "method", r.Method, "path", r.URL.Path, "error", err)
 	}
 }

@@ -3,12 +3,11 @@
 package front
 
 import (
+	"log/slog"
 	"maps"
 	"net/http"
 	"net/http/httputil"
 	"strings"
-
-	"go.uber.org/zap"
 
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/wire"
@@ -19,18 +18,18 @@ type Handler struct {
 	chain http.RoundTripper
 	// streams serves protocol upgrades, and responses whose bytes cannot wait, from the same chain.
 	streams *httputil.ReverseProxy
-	log     *zap.Logger
+	log     *slog.Logger
 }
 
 // New returns a Handler that sends every request down the chain.
-func New(chain http.RoundTripper, log *zap.Logger) *Handler {
+func New(chain http.RoundTripper, log *slog.Logger) *Handler {
 	h := &Handler{chain: chain, log: log}
 	h.streams = &httputil.ReverseProxy{
 		Rewrite:       func(r *httputil.ProxyRequest) { r.Out.URL.RawQuery = r.In.URL.RawQuery },
 		Transport:     chain,
 		FlushInterval: -1,
 		ErrorHandler:  func(_ http.ResponseWriter, r *http.Request, err error) { h.abort(r, err) },
-		ErrorLog:      zap.NewStdLog(log),
+		ErrorLog:      slog.NewLogLogger(log.Handler(), slog.LevelInfo),
 	}
 	return h
 }

@@ -10,11 +10,11 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/dynamic"
 
 	"ctrlmesh.dev/ctrlmesh/internal/holds"
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/objects"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/own"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/wake"
 )
@@ -23,7 +23,7 @@ import (
 type Keeper struct {
 	Namespace string
 	// Leases are those of the pod's namespace.
-	Leases dynamic.ResourceInterface
+	Leases own.Objects
 	Wake   func([]wake.Target)
 	// Changed says that there is news to report. It must not block.
 	Changed func()

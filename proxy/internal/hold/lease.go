@@ -7,12 +7,12 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/dynamic"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"ctrlmesh.dev/ctrlmesh/internal/holds"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/own"
 )
 
 const (
@@ -24,7 +24,7 @@ const (
 
 // lease follows and changes the holds.State of one breaker.
 type lease struct {
-	client dynamic.ResourceInterface
+	client own.Objects
 	name   string
 	stop   context.CancelFunc
 	// latest is as the watch last said. It is enough for a refusal, and never for a release.
@@ -38,7 +38,7 @@ type reading struct {
 	outdated chan struct{}
 }
 
-func followLease(client dynamic.ResourceInterface, name string) *lease {
+func followLease(client own.Objects, name string) *lease {
 	ctx, stop := context.WithCancel(context.Background())
 	l := &lease{client: client, name: name, stop: stop}
 	l.latest.Store(&reading{outdated: make(chan struct{})})
@@ -49,17 +49,11 @@ func followLease(client dynamic.ResourceInterface, name string) *lease {
 func (l *lease) watch(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, watchLife)
 	defer cancel()
-	changes, err := l.client.Watch(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + l.name})
-	if err != nil {
-		return // Writes are refused meanwhile, and the breaker's status says so.
-	}
-	defer changes.Stop()
-	for event := range changes.ResultChan() {
-		if object, ok := event.Object.(*unstructured.Unstructured); ok {
-			state, _ := holds.Decode(object.GetAnnotations()) // A damaged one has no place, and the manager mends it.
-			close(l.latest.Swap(&reading{state, make(chan struct{})}).outdated)
-		}
-	}
+	// If it fails, writes are refused meanwhile, and the breaker's status says so.
+	_ = l.client.Watch(ctx, l.name, "", func(_ watch.EventType, object *unstructured.Unstructured) {
+		state, _ := holds.Decode(object.GetAnnotations()) // A damaged one has no place, and the manager mends it.
+		close(l.latest.Swap(&reading{state, make(chan struct{})}).outdated)
+	})
 }
 
 // change edits a rule's state by compare-and-swap. edit is not called if the manager has not set the rule up.
@@ -67,7 +61,7 @@ func (l *lease) change(ctx context.Context, rule string, edit func(*holds.Rule))
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	for {
-		object, err := l.client.Get(ctx, l.name, metav1.GetOptions{})
+		object, err := l.client.Get(ctx, l.name)
 		if err != nil {
 			return err
 		}
@@ -83,7 +77,7 @@ func (l *lease) change(ctx context.Context, rule string, edit func(*holds.Rule))
 		}
 		annotations[holds.Annotation] = text
 		object.SetAnnotations(annotations)
-		if _, err = l.client.Update(ctx, object, metav1.UpdateOptions{}); !apierrors.IsConflict(err) {
+		if _, err = l.client.Update(ctx, object); !apierrors.IsConflict(err) {
 			return err
 		}
 		time.Sleep(wait.Jitter(5*time.Millisecond, 4))

@@ -8,11 +8,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"k8s.io/client-go/dynamic"
-
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/hold"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/match"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/own"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/wake"
 )
 
@@ -21,7 +20,7 @@ type Options struct {
 	Namespace string
 	Pod       rules.PodID
 	// Leases are those of the pod's namespace.
-	Leases dynamic.ResourceInterface
+	Leases own.Objects
 	// Changed says that a rule has opened or closed. It must not block.
 	Changed func()
 	// Screen returns the answer to a request that a later stage would not send on, or nil.

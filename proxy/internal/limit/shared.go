@@ -12,7 +12,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
@@ -159,7 +158,7 @@ func (s *sharedBudgets) attempt(batch []charge) ([][]verdict, error) {
 	var err error
 	lease := s.last
 	if lease == nil {
-		if lease, err = s.opts.Leases.Get(ctx, s.lease, metav1.GetOptions{}); err != nil {
+		if lease, err = s.opts.Leases.Get(ctx, s.lease); err != nil {
 			return nil, err
 		}
 	}
@@ -191,7 +190,7 @@ func (s *sharedBudgets) attempt(batch []charge) ([][]verdict, error) {
 			return nil, err
 		}
 		lease.SetAnnotations(annotations)
-		if lease, err = s.opts.Leases.Update(ctx, lease, metav1.UpdateOptions{}); err != nil {
+		if lease, err = s.opts.Leases.Update(ctx, lease); err != nil {
 			return nil, err
 		}
 	case s.last != nil:

@@ -4,11 +4,9 @@ import (
 	"context"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/dynamic"
 
 	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/own"
 )
 
 // Release gives up the shard's lock for an operator that has exited, if it still holds it, so that a standby need
@@ -16,15 +14,15 @@ import (
 //
 // It leaves the lock blank, which reads as missing. An empty holder would be free to client-go, but not to the official
 // Java client; no holder at all would be free to that, but never to the .NET one.
-func (m *Mapper) Release(ctx context.Context, client dynamic.Interface) error {
+func (m *Mapper) Release(ctx context.Context, client own.Client) error {
 	snapshot, identity := m.State.Snapshot(), m.State.Identity()
 	lock, ok := snapshot.Lock()
 	if !ok || identity == "" {
 		return nil
 	}
 	m.State.Election(snapshot).Resigns()
-	locks := client.Resource(lock.Kind.Resource()).Namespace(m.Namespace)
-	object, err := locks.Get(ctx, snapshot.ShardLock, metav1.GetOptions{})
+	locks := client.Of(lock.Kind)
+	object, err := locks.Get(ctx, snapshot.ShardLock)
 	if apierrors.IsNotFound(err) {
 		return nil
 	} else if err != nil {
@@ -33,6 +31,5 @@ func (m *Mapper) Release(ctx context.Context, client dynamic.Interface) error {
 	if record, err := election.Read(lock.Kind, object); err != nil || record.Holder() != identity {
 		return err
 	}
-	_, err = locks.Patch(ctx, snapshot.ShardLock, types.MergePatchType, election.BlankingPatch(lock.Kind, object.GetResourceVersion()), metav1.PatchOptions{})
-	return err
+	return locks.Patch(ctx, snapshot.ShardLock, election.BlankingPatch(lock.Kind, object.GetResourceVersion()))
 }

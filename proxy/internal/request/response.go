@@ -103,8 +103,7 @@ func ReadAll(resp *http.Response) ([]byte, error) {
 	return body, err
 }
 
-// AskReadable changes a request so that the proxy can read its answer. That includes not asking for gzip,
-// which would cost the apiserver and the proxy more time than it saves inside a cluster.
+// AskReadable changes a request so that the proxy can read its answer. That leaves it to the transport whether to use gzip.
 func AskReadable(r *http.Request) {
 	r.Header.Set("Accept", wire.Negotiate(r.Header.Get("Accept")))
 	r.Header.Del("Accept-Encoding")

@@ -1,10 +1,10 @@
 package server
 
 import (
+	"log/slog"
 	"net/http"
 	"strings"
 
-	"go.uber.org/zap"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
@@ -30,7 +30,7 @@ func CheckCredentials(report func(problem string)) request.Stage {
 
 // handshakeLog takes net/http's messages, the only place where it tells of failed handshakes.
 type handshakeLog struct {
-	log       *zap.Logger
+	log       *slog.Logger
 	untrusted func()
 }
 

@@ -7,13 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"log/slog"
 	"net"
 	"net/http"
 	"strconv"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
 	"ctrlmesh.dev/ctrlmesh/certs"
@@ -58,7 +58,7 @@ type Handlers struct {
 type Server struct {
 	trust certs.Trust
 	leaf  *tls.Certificate
-	log   *zap.Logger
+	log   *slog.Logger
 
 	api                  []net.Listener
 	admin, local, egress net.Listener
@@ -66,7 +66,7 @@ type Server struct {
 }
 
 // Listen publishes the pod's CA and opens the ports.
-func Listen(pod podspec.Runtime, addresses Addresses, trust certs.Trust, log *zap.Logger) (s *Server, err error) {
+func Listen(pod podspec.Runtime, addresses Addresses, trust certs.Trust, log *slog.Logger) (s *Server, err error) {
 	s = &Server{trust: trust, log: log}
 	if s.leaf, err = trust.CA.Issue(pod.ServerNames...); err != nil {
 		return nil, fmt.Errorf("issue the pod's certificate: %w", err)
@@ -89,7 +89,7 @@ func Listen(pod podspec.Runtime, addresses Addresses, trust certs.Trust, log *za
 		if alias, err := loopback.Listen(context.Background(), "tcp", pod.AliasAddr); err == nil {
 			s.api = append(s.api, alias)
 		} else {
-			log.Warn("Clients that dial kubernetes.default.svc will not get through", zap.Error(err))
+			log.Warn("Clients that dial kubernetes.default.svc will not get through", "error", err)
 		}
 	}
 	for listener, address := range map[*net.Listener]string{
@@ -151,7 +151,7 @@ func (s *Server) Serve(ctx context.Context, h Handlers) error {
 		select {
 		case <-ticks:
 			if err := s.trust.Publish(); err != nil {
-				s.log.Error("Cannot update the CAs that the operator trusts", zap.Error(err))
+				s.log.Error("Cannot update the CAs that the operator trusts", "error", err)
 			}
 		case <-ctx.Done():
 			return group.Wait()

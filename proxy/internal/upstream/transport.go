@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
@@ -24,6 +25,11 @@ const (
 	// With one keep-alive interval on top, that stays within the 45 s that client-go's HTTP/2 pings would take.
 	deadAfter         = 20 * time.Second
 	keepAliveInterval = 5 * time.Second
+
+	// nearWithin is how soon a small request is answered on a cluster's own network. There, gzip costs more time than it saves.
+	nearWithin = 5 * time.Millisecond
+	// headerBuffer is for each direction of each connection, and so of each watch. Bodies mostly pass it by.
+	headerBuffer = 2 << 10
 )
 
 // Options say how to reach the apiserver.
@@ -40,12 +46,15 @@ type Options struct {
 // upgrades, and a watch whose reader stalls is held back by TCP rather than buffered here.
 type Transport struct {
 	address string
-	http    *http.Transport
+	// compressed asks for gzip and unpacks it, unless the request has an Accept-Encoding of its own.
+	plain, compressed *http.Transport
+	// near is set once any answer has begun within nearWithin.
+	near atomic.Bool
 }
 
 // New returns a Transport that has not yet connected.
 func New(opts Options) *Transport {
-	return &Transport{address: opts.Address, http: &http.Transport{
+	t := &Transport{address: opts.Address, compressed: &http.Transport{
 		DialTLSContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			conn, err := connect(ctx, opts)
 			if err != nil {
@@ -53,14 +62,21 @@ func New(opts Options) *Transport {
 			}
 			return conn, nil
 		},
-		DisableCompression:  true,
 		MaxIdleConnsPerHost: maxIdle,
 		IdleConnTimeout:     idleTimeout,
+		ReadBufferSize:      headerBuffer,
+		WriteBufferSize:     headerBuffer,
 	}}
+	t.plain = t.compressed.Clone()
+	t.plain.DisableCompression = true
+	return t
 }
 
 // Close drops the idle connections.
-func (t *Transport) Close() { t.http.CloseIdleConnections() }
+func (t *Transport) Close() {
+	t.plain.CloseIdleConnections()
+	t.compressed.CloseIdleConnections()
+}
 
 // RoundTrip sends a request. The body of a successful watch is request.Events.
 func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
@@ -70,15 +86,30 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	return t.send(r)
 }
 
-// send shares r's headers with the outgoing request, since copying them costs more than all the stages do.
 func (t *Transport) send(r *http.Request) (*http.Response, error) {
+	if info := request.From(r.Context()); !t.near.Load() && (info.IsList() || info.IsStreamingList()) {
+		return t.sendBy(t.compressed, r)
+	}
+	return t.Send(r)
+}
+
+// Send passes a request on as it is.
+func (t *Transport) Send(r *http.Request) (*http.Response, error) { return t.sendBy(t.plain, r) }
+
+// sendBy shares r's headers with the outgoing request, since copying them costs more than all the stages do.
+func (t *Transport) sendBy(transport *http.Transport, r *http.Request) (*http.Response, error) {
 	out, target := *r, *r.URL
 	target.Scheme, target.Host = "https", t.address
 	out.URL, out.Host, out.RequestURI, out.Close = &target, "", "", false
 	if out.ContentLength == 0 {
 		out.Body = nil
 	}
-	return t.http.RoundTrip(&out)
+	sent := time.Now()
+	resp, err := transport.RoundTrip(&out)
+	if err == nil && time.Since(sent) < nearWithin {
+		t.near.Store(true)
+	}
+	return resp, err
 }
 
 func connect(ctx context.Context, opts Options) (net.Conn, error) {
