@@ -132,17 +132,19 @@ func BenchmarkScaleKeys(b *testing.B) {
 	l.reportCaches(b, append(l.deploy("unsharded", 1, "", both), l.deploy("sharded", 4, fourShards, both)...), 2*families)
 	l.remove("unsharded")
 	l.remove("sharded")
-	l.reportThroughput(b)
+	l.reportThroughput(b, 4)
 }
 
 // BenchmarkScaleThroughput keeps the queue full for an operator with two workers and an outside call of 200 ms.
 func BenchmarkScaleThroughput(b *testing.B) {
 	l := newLoadBench(b)
-	l.populate(0, 200, l.Tenants(40), "busy", true)
-	l.reportThroughput(b)
+	l.populate(0, 800, l.Tenants(160), "busy", true)
+	for _, shards := range []int{4, 16} {
+		b.Run(fmt.Sprint("shards=", shards), func(b *testing.B) { l.reportThroughput(b, shards) })
+	}
 }
 
-func (l *loadBench) reportThroughput(b *testing.B) {
+func (l *loadBench) reportThroughput(b *testing.B, shards int) {
 	measure := func(name string, replicas int, layout string) (perSecond float64) {
 		pods := l.deploy(name, replicas, layout, "--workers=2", "--call=200ms")
 		defer l.remove(name)
@@ -165,7 +167,7 @@ func (l *loadBench) reportThroughput(b *testing.B) {
 		}
 		return perSecond
 	}
-	unsharded, sharded := measure("unsharded", 1, ""), measure("sharded", 4, fourShards)
+	unsharded, sharded := measure("unsharded", 1, ""), measure("sharded", shards, fmt.Sprintf("root: {shards: %d}", shards))
 	b.ReportMetric(unsharded, "unsharded-reconciles/s")
 	b.ReportMetric(sharded, "sharded-reconciles/s")
 	b.ReportMetric(sharded/unsharded, "ratio")
@@ -267,16 +269,19 @@ func (l *loadBench) residentBytes(pod corev1.Pod) float64 {
 // machine's clock.
 func BenchmarkScalePodStart(b *testing.B) {
 	l := newLoadBench(b)
+	l.shard("sharded", "root: {shards: 1}")
 	seconds := map[string][]float64{}
 	for i := range *scalePods {
-		for _, mode := range []string{"unmeshed", "iptables", "env"} {
+		for _, mode := range []string{"unmeshed", "iptables", "env", "sharded"} {
 			pod := &corev1.Pod{
 				ObjectMeta: metav1.ObjectMeta{Namespace: l.namespace, Name: fmt.Sprint(mode, "-", i), Labels: map[string]string{"app": mode}},
 				Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "operator", Image: loadImage}}},
 			}
 			if mode != "unmeshed" {
-				pod.Annotations = map[string]string{podspec.Inject: "true", podspec.Redirect: mode}
+				pod.Annotations = map[string]string{podspec.Inject: "true", podspec.Redirect: strings.Replace(mode, "sharded", "iptables", 1)}
 			}
+			// The last pod's end was in step with the kubelet's look each second. Real pods come at any moment between two.
+			time.Sleep(time.Second * time.Duration(i) / time.Duration(*scalePods))
 			created := time.Now()
 			l.Create(pod)
 			started := l.ask(l.AwaitPods(l.namespace, "app="+mode, 1)[0], "/stats").Started
@@ -290,8 +295,9 @@ func BenchmarkScalePodStart(b *testing.B) {
 	}
 	plain := scaleQuantile(seconds["unmeshed"], 0.5)
 	b.ReportMetric(plain, "unmeshed-s")
-	b.ReportMetric(scaleQuantile(seconds["iptables"], 0.5)-plain, "iptables-added-s")
-	b.ReportMetric(scaleQuantile(seconds["env"], 0.5)-plain, "env-added-s")
+	for _, mode := range []string{"iptables", "env", "sharded"} {
+		b.ReportMetric(scaleQuantile(seconds[mode], 0.5)-plain, mode+"-added-s")
+	}
 	b.ReportMetric(scaleQuantile(seconds["rules"], 0.5), "of-which-waiting-for-rules-s")
 }
 
@@ -300,7 +306,7 @@ func (l *loadBench) waitForRules(pod string) time.Duration {
 	var first time.Time
 	for text := range strings.Lines(l.Logs(l.namespace, pod, podspec.ProxyContainer)) {
 		var line struct {
-			Time    time.Time `json:"ts"`
+			Time    time.Time `json:"time"`
 			Message string    `json:"msg"`
 		}
 		require.NoError(l.b, json.Unmarshal([]byte(text), &line), text)

@@ -37,16 +37,18 @@ type loadBench struct {
 	unlabelled int
 	// resources, unless empty, are those of the ShardingConfigs.
 	resources string
+	// requests, unless empty, are those of the operator's container.
+	requests string
 }
 
 // loadStats is loadoperator's answer.
 type loadStats struct {
-	Started, Now            time.Time
-	Reconciles              int64
-	Latencies               []time.Duration
-	Objects                 int
-	SyncTime                time.Duration
-	HeapBytes, NetworkBytes int64
+	Started, Now              time.Time
+	Reconciles                int64
+	Latencies, OtherLatencies []time.Duration
+	Objects                   int
+	SyncTime                  time.Duration
+	HeapBytes, NetworkBytes   int64
 }
 
 func newLoadBench(b *testing.B) *loadBench {
@@ -60,6 +62,8 @@ kind: ClusterRole
 metadata: {name: %[2]s}
 rules:
 - {apiGroups: [%[1]s], resources: [loads, loads/status, parts], verbs: [get, list, watch, patch]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [kube-root-ca.crt], verbs: [get]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -174,8 +178,8 @@ spec:
     metadata: {labels: {app: %[1]s}, annotations: %[3]s}
     spec:
       containers:
-      - {name: operator, image: %q, args: %s}
-`, name, replicas, annotations, loadImage, argList))
+      - {name: operator, image: %q, args: %s, resources: {requests: {%s}}}
+`, name, replicas, annotations, loadImage, argList, l.requests))
 	if sharded {
 		l.AwaitConfig(l.namespace, name, "the shards", func(config *v1alpha1.ShardingConfig) error {
 			return errors.Join(harness.HasCondition(config, v1alpha1.ConditionReady, metav1.ConditionTrue),

@@ -2,7 +2,7 @@
 //
 // Each reconcile waits on a pretended outside call and then writes the object's status. An object with spec.busy is
 // queued again at once, for ever. Over HTTP, /stats tells how much it has done, /sync fills a fresh cache and tells
-// what that cost, /watch keeps one cache for good and tells what the pod has received so far, and /request times small calls.
+// what that cost, /watch keeps one cache for good and tells what the pod has received so far, and /request and /compare time small calls.
 package main
 
 import (
@@ -48,7 +48,7 @@ type stats struct {
 	Started, Now time.Time
 	Reconciles   int64
 
-	Latencies []time.Duration
+	Latencies, OtherLatencies []time.Duration
 
 	Objects                 int
 	SyncTime                time.Duration
@@ -102,6 +102,7 @@ func run() error {
 		return sum, nil
 	})
 	serve("/request", o.timeRequests)
+	serve("/compare", func(r *http.Request) (stats, error) { return compare(r, config) })
 	lasting := sync.OnceValue(func() cache.Store {
 		store, informer := o.informer(o.resources[0], cache.ResourceEventHandlerFuncs{})
 		go informer.RunWithContext(ctx)

@@ -3,6 +3,7 @@ package sharding
 import (
 	"context"
 	"errors"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -12,6 +13,10 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 )
+
+// pausePerPod is how long a namespace rests after a write of its ledger, which the apiserver sends to every sidecar. Without
+// that, each acknowledgement of a large operator's handover would be answered by another write.
+const pausePerPod = 4 * time.Millisecond
 
 func isEmpty(stored *ledger.Ledger) bool { return len(stored.Pods) == 0 && len(stored.Configs) == 0 }
 
@@ -39,6 +44,7 @@ func (r *reconciler) store(ctx context.Context, seen *observation, stored *ledge
 	if configMap.Data[ledger.ConfigMapKey] == data && configMap.Labels[podspec.ManagedLabel] == managedRules {
 		return r.confirmLedger(ctx, seen)
 	}
+	r.pausedUntil.Store(seen.Namespace, time.Now().Add(time.Duration(len(stored.Pods))*pausePerPod))
 	metav1.SetMetaDataLabel(&configMap.ObjectMeta, podspec.ManagedLabel, managedRules)
 	configMap.Data = map[string]string{ledger.ConfigMapKey: data}
 	return wrap(r.client.Update(ctx, configMap), "update ConfigMap %s", ledger.ConfigMapName)
@@ -51,6 +57,7 @@ func (r *reconciler) removeLedger(ctx context.Context, seen *observation) error 
 	}
 	rulesBytes.DeleteLabelValues(seen.Namespace)
 	r.ledgerVersions.Delete(seen.Namespace)
+	r.pausedUntil.Delete(seen.Namespace)
 	for i := range seen.acks {
 		if err := r.remove(ctx, &seen.acks[i]); err != nil {
 			return err

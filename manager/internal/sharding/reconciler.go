@@ -51,12 +51,19 @@ type reconciler struct {
 	passes, changed sync.Map
 	// ledgerVersions holds, by namespace, the resourceVersion of the ledger that was last read.
 	ledgerVersions sync.Map
+	// pausedUntil holds, by namespace, the time before which no pass begins.
+	pausedUntil sync.Map
 	// findings holds, by namespace, the loops and fights that have been announced.
 	findings sync.Map
 }
 
 // Reconcile takes a namespace's name.
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	if until, known := r.pausedUntil.Load(request.Name); known {
+		if wait := time.Until(until.(time.Time)); wait > 0 {
+			return reconcile.Result{RequeueAfter: wait}, nil
+		}
+	}
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
 	recheck, err := r.reconcile(ctx, request.Name)

@@ -7,11 +7,11 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/own"
 )
 
 // watchLife is the least time after which the ledger is read afresh, in case a watch has gone silent.
@@ -22,7 +22,7 @@ const watchLife = 5 * time.Minute
 func (l *Loop) followLedger(ctx context.Context) {
 	var retry retrier
 	var applied string
-	apply := func(object *unstructured.Unstructured) {
+	apply := func(object *own.Object) {
 		if object.GetResourceVersion() != applied {
 			retry, applied = retrier{}, object.GetResourceVersion()
 			l.apply(object)
@@ -39,7 +39,7 @@ func (l *Loop) followLedger(ctx context.Context) {
 	}
 }
 
-func (l *Loop) listAndWatch(ctx context.Context, applied string, apply func(*unstructured.Unstructured)) error {
+func (l *Loop) listAndWatch(ctx context.Context, applied string, apply func(*own.Object)) error {
 	client := l.Client.Of(election.ConfigMap)
 	listCtx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -49,7 +49,7 @@ func (l *Loop) listAndWatch(ctx context.Context, applied string, apply func(*uns
 	}
 	since := list.ResourceVersion
 	if len(list.Items) > 0 && list.Items[0].ResourceVersion != applied {
-		object, err := client.Get(listCtx, ledger.ConfigMapName)
+		object, err := client.Read(listCtx, ledger.ConfigMapName)
 		if err != nil {
 			return err
 		}
@@ -61,16 +61,15 @@ func (l *Loop) listAndWatch(ctx context.Context, applied string, apply func(*uns
 
 	ctx, cancel = context.WithTimeout(ctx, watchLife+rand.N(watchLife))
 	defer cancel()
-	return client.Watch(ctx, ledger.ConfigMapName, since, func(event watch.EventType, object *unstructured.Unstructured) {
+	return client.Watch(ctx, ledger.ConfigMapName, since, func(event watch.EventType, object *own.Object) {
 		if event != watch.Deleted { // The last ledger then stays in force.
 			apply(object)
 		}
 	})
 }
 
-func (l *Loop) apply(configMap *unstructured.Unstructured) {
-	text, _, _ := unstructured.NestedString(configMap.Object, "data", ledger.ConfigMapKey)
-	stored, err := ledger.Decode(text)
+func (l *Loop) apply(configMap *own.Object) {
+	stored, err := ledger.Decode(configMap.Data[ledger.ConfigMapKey])
 	if err == nil && stored.Protocol < ledger.CurrentProtocol {
 		err = errors.New("the manager that wrote it is older than this sidecar: finish upgrading the manager")
 	}

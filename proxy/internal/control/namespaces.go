@@ -5,8 +5,6 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-
 	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/own"
@@ -45,14 +43,13 @@ func (s *NamespaceSource) Get(ctx context.Context) *ledger.Namespaces {
 	}
 	ctx, cancel := context.WithTimeout(ctx, namespacesTimeout)
 	defer cancel()
-	configMap, err := s.configMaps.Get(ctx, ledger.NamespacesConfigMapName)
+	configMap, err := s.configMaps.Read(ctx, ledger.NamespacesConfigMapName)
 	if err != nil {
 		s.refreshAt = time.Now().Add(namespacesRetry)
 		return s.known
 	}
 	if s.refreshAt = time.Now().Add(namespacesMaxAge); configMap.GetResourceVersion() != s.version {
-		data, _, _ := unstructured.NestedStringMap(configMap.Object, "data")
-		s.known, s.version = ledger.DecodeNamespaces(data), configMap.GetResourceVersion()
+		s.known, s.version = ledger.DecodeNamespaces(configMap.Data), configMap.GetResourceVersion()
 	}
 	return s.known
 }

@@ -21,7 +21,7 @@ import (
 )
 
 // requestsPerSecond bounds a copy that loops.
-const requestsPerSecond = 200
+const requestsPerSecond = 300
 
 const jsonType = "application/json"
 

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -50,7 +49,7 @@ func (l *lease) watch(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, watchLife)
 	defer cancel()
 	// If it fails, writes are refused meanwhile, and the breaker's status says so.
-	_ = l.client.Watch(ctx, l.name, "", func(_ watch.EventType, object *unstructured.Unstructured) {
+	_ = l.client.Watch(ctx, l.name, "", func(_ watch.EventType, object *own.Object) {
 		state, _ := holds.Decode(object.GetAnnotations()) // A damaged one has no place, and the manager mends it.
 		close(l.latest.Swap(&reading{state, make(chan struct{})}).outdated)
 	})

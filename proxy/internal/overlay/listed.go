@@ -25,10 +25,11 @@ func (l *listed) remember(id preview.Object, stored *object) {
 	}
 }
 
-// asListed returns nil if the object is not remembered in the form that the request has. It may be outdated.
-func (c *call) asListed(id preview.Object) *object {
+// takeListed returns an object once, or nil if it is not remembered in the form that the request has. It may be outdated.
+func (c *call) takeListed(id preview.Object) *object {
 	c.listed.mu.Lock()
 	defer c.listed.mu.Unlock()
+	defer delete(c.listed.objects, id)
 	if stored := decode(c.listed.objects[id]); stored != nil && stored.GetAPIVersion() == path.Join(c.info.APIGroup, c.info.APIVersion) {
 		return stored
 	}

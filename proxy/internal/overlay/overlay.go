@@ -76,7 +76,7 @@ type revision struct {
 	version uint64
 	exists  bool
 	labels  labels.Set
-	// state stands for all of the object but its timestamps.
+	// state stands for all of the object but its timestamps. It is 0 for the first change.
 	state uint32
 }
 
@@ -166,7 +166,10 @@ func (o *Overlay) current(id preview.Object, stored *object) *object {
 func (o *Overlay) keep(id preview.Object, current, next *object, exists bool) {
 	o.seen.noteSecret(id.Resource, next, math.MaxInt)
 	next.SetResourceVersion("")
-	state := crc32.ChecksumIEEE([]byte(preview.Mask(string(encode(withoutBookkeeping(next))), o.pod.Name)))
+	var state uint32
+	if _, again := o.lookup(id); again { // Most objects change only once, and masking is slow.
+		state = crc32.ChecksumIEEE([]byte(preview.Mask(string(encode(withoutBookkeeping(next))), o.pod.Name)))
+	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	next.SetResourceVersion(strconv.FormatUint(o.version+1, 10))
@@ -190,7 +193,7 @@ func (o *Overlay) keep(id preview.Object, current, next *object, exists bool) {
 		e.history[len(e.history)-1].exists = exists
 		return
 	}
-	if !slices.ContainsFunc(e.history, func(r revision) bool { return r.state == state && r.exists == exists }) {
+	if state == 0 || !slices.ContainsFunc(e.history, func(r revision) bool { return r.state == state && r.exists == exists }) {
 		o.active()
 	}
 	e.history = append(e.history, revision{o.version, exists, next.GetLabels(), state})

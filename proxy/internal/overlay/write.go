@@ -71,7 +71,7 @@ func (c *call) asSent() outgoing {
 func (c *call) change(id preview.Object) (answer, error) {
 	_, overlaid := c.lookup(id)
 	sent, _ := c.info.MetadataInBody()
-	listed := c.asListed(id)
+	listed := c.takeListed(id)
 	if listed != nil && (overlaid || sent.ResourceVersion != "" && sent.ResourceVersion != listed.GetResourceVersion()) {
 		listed = nil
 	}

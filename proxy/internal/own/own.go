@@ -48,7 +48,20 @@ func (c Client) Of(kind election.Kind) Objects {
 	return Objects{c, path.Join(prefix, resource.Group, resource.Version, "namespaces", c.Namespace, resource.Resource), runtime.ContentTypeJSON, runtime.ContentTypeJSON}
 }
 
-// Get is a consistent read.
+// Object is what is read of a ConfigMap or a Lease that will not be written back.
+type Object struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Data              map[string]string `json:"data"`
+	// Message is that of a watch's error.
+	Message string `json:"message"`
+}
+
+// Read is a consistent read.
+func (o Objects) Read(ctx context.Context, name string) (*Object, error) {
+	return decode[Object](o.send(ctx, http.MethodGet, name, nil, nil))
+}
+
+// Get is a consistent read of all fields.
 func (o Objects) Get(ctx context.Context, name string) (*unstructured.Unstructured, error) {
 	return decode[unstructured.Unstructured](o.send(ctx, http.MethodGet, name, nil, nil))
 }
@@ -76,7 +89,7 @@ func (o Objects) Patch(ctx context.Context, name string, patch []byte) error {
 }
 
 // Watch hands on an object's changes after a version, or with "" from its present state, until the watch or ctx ends.
-func (o Objects) Watch(ctx context.Context, name, version string, changed func(watch.EventType, *unstructured.Unstructured)) error {
+func (o Objects) Watch(ctx context.Context, name, version string, changed func(watch.EventType, *Object)) error {
 	body, err := o.send(ctx, http.MethodGet, "", url.Values{"fieldSelector": {"metadata.name=" + name}, "watch": {"true"}, "resourceVersion": {version}}, nil)
 	if err != nil {
 		return err
@@ -85,7 +98,7 @@ func (o Objects) Watch(ctx context.Context, name, version string, changed func(w
 	for events := json.NewDecoder(body); ; {
 		var event struct {
 			Type   watch.EventType
-			Object unstructured.Unstructured
+			Object Object
 		}
 		switch err := events.Decode(&event); {
 		case errors.Is(err, io.EOF) || ctx.Err() != nil:
@@ -93,7 +106,7 @@ func (o Objects) Watch(ctx context.Context, name, version string, changed func(w
 		case err != nil:
 			return err
 		case event.Type == watch.Error:
-			return apierrors.FromObject(&event.Object)
+			return errors.New(event.Object.Message)
 		}
 		changed(event.Type, &event.Object)
 	}

@@ -64,7 +64,8 @@ type namespaceFacts struct {
 	limits []corev1.LimitRangeItem
 	// filters are the CacheFilters that select the pod.
 	filters rules.Filters
-	// servingPorts are those of the ShardingConfig that selects it.
+	// sharded says that a ShardingConfig selects it, or may. servingPorts are that config's.
+	sharded      bool
 	servingPorts []int32
 }
 
