@@ -12,15 +12,17 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 )
 
-func TestAFencedRequestSpendsNothing(t *testing.T) {
+func TestADeleteThatIsFencedOrFindsNothingSpendsNothing(t *testing.T) {
 	t.Parallel()
 	for _, shared := range []bool{true, false} {
 		m := newMesh(t)
 		p := m.startPod(m.granted(layoutOf(2, noLock, secretsByName), "0"))
 		m.guard([]rules.BreakerRule{{Name: "deletes", Action: rules.Trip, Rate: perHour(2), Shared: shared, Match: calls("secrets", "delete")}}, p)
 		mine, absent, theirs := m.addSecret(nameIn(0, "mine")).Name, nameIn(0, "absent"), m.addSecret(nameIn(1, "theirs")).Name
-		for _, name := range []string{theirs, theirs, theirs, mine, absent, theirs} {
-			_, body := p.do(http.MethodDelete, m.secretsPath()+"/"+name, "")
+		second := m.addSecret(nameIn(0, "second")).Name
+		for _, name := range []string{theirs, theirs, theirs, absent, absent, absent, mine, second, absent, theirs} {
+			code, body := p.do(http.MethodDelete, m.secretsPath()+"/"+name, "")
+			require.Equal(t, name == absent, code == http.StatusNotFound, body)
 			require.NotContains(t, body, "CircuitBreaker", name)
 		}
 		var spent []string
@@ -31,7 +33,7 @@ func TestAFencedRequestSpendsNothing(t *testing.T) {
 			}
 			return len(spent) >= 2 && !strings.HasSuffix(spent[1], " ")
 		})
-		assert.Equal(t, []string{mine + " OK", absent + " Not Found"}, spent)
+		assert.Equal(t, []string{mine + " OK", second + " OK"}, spent)
 	}
 }
 

@@ -132,7 +132,9 @@ func TestSharedBudgetIsExact(t *testing.T) {
 		require.NoError(t, pods[0].client.CoreV1().Pods(m.ns).Delete(ctx, "v0", metav1.DeleteOptions{DryRun: []string{"All"}}), "dry runs are free")
 	}
 	require.Equal(t, 10, sweep(pods...))
-	code, body := pods[0].do(http.MethodDelete, "/api/v1/namespaces/"+m.ns+"/pods/any", "")
+	kept, err := m.admin.CoreV1().Pods(m.ns).List(ctx, metav1.ListOptions{})
+	require.NoError(t, err)
+	code, body := pods[0].do(http.MethodDelete, "/api/v1/namespaces/"+m.ns+"/pods/"+kept.Items[0].Name, "")
 	assert.Equal(t, http.StatusForbidden, code)
 	assert.Contains(t, body, "ctrlmesh breaker reset -n "+m.ns+" guard")
 	assert.Contains(t, pods[0].metrics(), `ctrlmesh_proxy_breaker_open{breaker="guard",mode="Enforce",rule="deletes"} 1`)

@@ -40,6 +40,8 @@ type row struct {
 	Breaker session.Identity `json:"circuitBreaker"`
 	v1alpha1.Hold
 	NextWindow time.Time `json:"nextWindow,omitzero"`
+	// PlaceFree says that only the operator's own write is missing.
+	PlaceFree bool `json:"placeFree,omitempty"`
 }
 
 func (r listReport) Text(p *session.Page) {
@@ -50,6 +52,9 @@ func (r listReport) Text(p *session.Page) {
 	p.Row("BREAKER", "RULE", "OWNER", "STATE", "FOR", "NOTE")
 	for _, h := range r.Holds {
 		notes := []string{h.WaitingFor, strings.TrimSuffix(h.Write+": "+strings.Join(h.Fields, ", "), ": ")}
+		if h.PlaceFree {
+			notes[0] = "a place is free, so it goes when the operator tries again"
+		}
 		if h.Edited {
 			notes = append(notes, "an edit of the owner waits too")
 		}
@@ -87,17 +92,21 @@ func (c *command) listCommand() *cobra.Command {
 }
 
 func (r *listReport) add(breaker *v1alpha1.CircuitBreaker, found []v1alpha1.Hold) {
-	windows := map[string]time.Time{}
+	windows, rolling := map[string]time.Time{}, map[string]int32{}
 	for _, rule := range breaker.Status.Rules {
 		if rule.Release == nil {
 			continue
 		}
+		rolling[rule.Name] = rule.Release.Rolling
 		if r.rules++; rule.Release.NextWindow != nil {
 			windows[rule.Name] = rule.Release.NextWindow.Time
 		}
 	}
 	for _, hold := range found {
-		r.Holds = append(r.Holds, row{session.Identify(breaker), hold, windows[hold.Rule]})
+		free := hold.State == v1alpha1.HoldForPlace && slices.ContainsFunc(breaker.Spec.Rules, func(rule v1alpha1.BreakerRule) bool {
+			return rule.Name == hold.Rule && rolling[rule.Name] < max(1, cmp.Or(rule.Release, &v1alpha1.Release{}).Concurrent)
+		})
+		r.Holds = append(r.Holds, row{session.Identify(breaker), hold, windows[hold.Rule], free})
 	}
 }
 

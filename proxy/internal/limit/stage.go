@@ -12,6 +12,7 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/match"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/objects"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 )
 
@@ -93,11 +94,26 @@ func (a *admission) admit(r *http.Request) *http.Response {
 		if refusal := a.opts.Screen(r); refusal != nil {
 			return refusal
 		}
+		if a.deletesNothing(hits) {
+			return request.NotFound(info.GroupResource(), info.Name)
+		}
 		if refusal := a.applyAll(hits); refusal != nil {
 			return refusal
 		}
 	}
 	return nil
+}
+
+// deletesNothing reports whether a Trip rule would count the delete of an object that does not exist. Some operators send
+// one on every pass. It must not be sent uncounted, since the object may be made meanwhile.
+func (a *admission) deletesNothing(hits []match.Hit) bool {
+	info := request.From(a.ctx)
+	if info == nil || info.Verb != request.Delete || info.Subresource != "" || info.DryRun || info.DeletesContents() ||
+		!slices.ContainsFunc(hits, func(hit match.Hit) bool { return a.set.rules[hit.Rule].Action == rules.Trip }) {
+		return false
+	}
+	stored := objects.Of(info).Stored()
+	return stored.Known && stored.Metadata == nil
 }
 
 func (a *admission) applyAll(hits []match.Hit) *http.Response {
