@@ -87,6 +87,8 @@ func (l *loadBench) compareCaches(resource, rule string) (plain, filtered loadSt
 	return medians[0], medians[1]
 }
 
+// BenchmarkCacheFilter fills an informer with 5,000 Secrets of Helm's type with 50 KB each, and 1,000 others of 2 KB, at the median of
+// three. For stripping, it takes 32 running pods.
 func BenchmarkCacheFilter(b *testing.B) {
 	b.Run("releases", func(b *testing.B) {
 		l := newCacher(b)

@@ -152,6 +152,7 @@ func TestAnOperatorOutlivesConnectionsThatLoseTheirPackets(t *testing.T) {
 	loseConnections(t)
 }
 
+// BenchmarkLostConnections times from dropping the packets of a pod's established connections until its operator reconciles again.
 func BenchmarkLostConnections(b *testing.B) { b.ReportMetric(loseConnections(b).Seconds(), "s") }
 
 // Not parallel: it stops the manager. What it puts back is what a restore of etcd would, apart from resource versions.

@@ -201,7 +201,8 @@ func TestACopyIsHarmlessWhateverFails(t *testing.T) {
 	c.AwaitPods(ns, preview.Label, 0)
 }
 
-// BenchmarkPreview previews a config of 4 shards for 5,000 Widgets, in each of which every copy would write its own name.
+// BenchmarkPreview previews a config of 4 shards for 5,000 Widgets, in each of which every copy would write its own name. It times the
+// command from start to end, while the copies share this machine with the apiserver.
 func BenchmarkPreview(b *testing.B) {
 	const widgets = 5000
 	c := harness.New(b)

@@ -19,7 +19,8 @@ import (
 	"ctrlmesh.dev/ctrlmesh/e2e/internal/harness"
 )
 
-// BenchmarkRollout updates nine pods of an operator that does not release its lock on exit.
+// BenchmarkRollout updates nine pods of an operator that does not release its lock on exit, and times from deleting a leader's pod until
+// another holds the lock. They run unmeshed with one lock, in 3 shards that update at once, and in 3 that spec.rollout paces.
 func BenchmarkRollout(b *testing.B) {
 	const pods = 9
 	for _, mode := range []string{"paced", "sharded", "unmeshed"} {

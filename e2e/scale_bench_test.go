@@ -46,8 +46,9 @@ func scaleQuantile(values []float64, q float64) float64 {
 	return slices.Sorted(slices.Values(values))[int(math.Ceil(q*float64(len(values))))-1]
 }
 
-// BenchmarkScaleCache fills one operator's cache at a time, so that the shards do not compete for this machine's cores.
-// The ratios are those of the largest shard; each has a mean over the shards beside it.
+// BenchmarkScaleCache fills one operator's cache at a time, so that the shards do not compete for this machine's cores. There are 20,000
+// objects of 2 KiB in 400 namespaces. The ratios are those of the largest shard, at the median of three; each has a mean over the shards
+// beside it.
 func BenchmarkScaleCache(b *testing.B) { benchmarkCache(b, *scaleNamespaces) }
 
 func benchmarkCache(b *testing.B, namespaces int) {
@@ -135,7 +136,8 @@ func BenchmarkScaleKeys(b *testing.B) {
 	l.reportThroughput(b, 4)
 }
 
-// BenchmarkScaleThroughput keeps the queue full for an operator with two workers and an outside call of 200 ms.
+// BenchmarkScaleThroughput keeps the queue full for an operator with two workers and an outside call of 200 ms. The ideal is the number
+// of shards; more is noise.
 func BenchmarkScaleThroughput(b *testing.B) {
 	l := newLoadBench(b)
 	l.populate(0, 800, l.Tenants(160), "busy", true)
@@ -265,8 +267,8 @@ func (l *loadBench) residentBytes(pod corev1.Pod) float64 {
 	return families["process_resident_memory_bytes"].GetMetric()[0].GetGauge().GetValue()
 }
 
-// BenchmarkScalePodStart times a pod from its creation to its program's first instruction. The node must share this
-// machine's clock.
+// BenchmarkScalePodStart times a pod from its creation to its program's first instruction, with the images on the node, at the median of
+// nine. The node must share this machine's clock.
 func BenchmarkScalePodStart(b *testing.B) {
 	l := newLoadBench(b)
 	l.shard("sharded", "root: {shards: 1}")

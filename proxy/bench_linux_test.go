@@ -120,6 +120,9 @@ func reportRatio(b *testing.B, percentile int, direct, meshed []time.Duration) {
 	b.ReportMetric(float64(meshed[at])/float64(direct[at]), fmt.Sprintf("p%d-ratio", percentile))
 }
 
+// BenchmarkSmallRequest reads and patches a ConfigMap of 1 KB through client-go, 3,000 times a side, in random order. Loopback is the
+// hardest case, since a network would add the same to both sides. CPU is the process's own, beside a default httputil.ReverseProxy with
+// the same TLS.
 func BenchmarkSmallRequest(b *testing.B) {
 	m, name := newMesh(b), nameIn(0, "small")
 	require.NoError(b, m.addConfigMap(name, settings(0, 1000)))
@@ -160,8 +163,10 @@ func (m *mesh) download(client kubernetes.Interface, accept string) (int64, erro
 	return io.Copy(io.Discard, body)
 }
 
+// BenchmarkList is faster through the sidecar because client-go uses gzip and HTTP/2, which cost more than they save on a fast network.
 func BenchmarkList(b *testing.B) { benchmarkList(b, newMesh(b)) }
 
+// BenchmarkSlowList has both sides go over slowLink.
 func BenchmarkSlowList(b *testing.B) {
 	m := newMesh(b)
 	m.detour = slowLink(b, apiserverAddr(b))
@@ -189,7 +194,8 @@ func benchmarkList(b *testing.B, m *mesh) {
 	}
 }
 
-// Each side has an object and a watch of its own, and both are written directly: only the delivery differs.
+// BenchmarkWatchLatency times from the start of a write until client-go has decoded its event. Each side has an object and a watch of its
+// own, and both are written directly: only the delivery differs.
 func BenchmarkWatchLatency(b *testing.B) {
 	m := newMesh(b)
 	names := []string{nameIn(0, "direct"), nameIn(0, "meshed")}
@@ -235,6 +241,8 @@ func (m *mesh) follow(client kubernetes.Interface, name string, n int) *atomic.I
 	return &events
 }
 
+// BenchmarkPeakMemory opens 50 watches, and then lists in JSON and in protobuf, of which the sidecar drops half. What is not private is
+// the program's file, which a node's sidecars share.
 func BenchmarkPeakMemory(b *testing.B) {
 	m, name, filled, first := newMesh(b), nameIn(0, "watched"), 0, 0.0
 	require.NoError(b, m.addConfigMap(name, settings(0, 1000)))
@@ -295,6 +303,7 @@ func BenchmarkSoak(b *testing.B) {
 	b.ReportMetric(float64(slowest.Milliseconds()), "slowest-fan-out-ms")
 }
 
+// BenchmarkSharedRules times a create that 1, 20 or 256 Trip rules of one breaker match.
 func BenchmarkSharedRules(b *testing.B) {
 	counts := []int{1, 20, 256}
 	var pods []*pod

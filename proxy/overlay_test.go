@@ -244,3 +244,26 @@ func TestARebuildReportsChangesInItsSampleAndDeletesEverywhere(t *testing.T) {
 	require.NoError(t, p.client.CoreV1().Secrets(outside).Delete(ctx, "a", metav1.DeleteOptions{}))
 	require.Contains(t, found(), "Delete "+outside)
 }
+
+func TestOnlyACopyThatIsToldToTrustsStatuses(t *testing.T) {
+	t.Parallel()
+	m := newMesh(t)
+	path := "/api/v1/namespaces/" + m.ns + "/resourcequotas"
+	_, err := m.admin.CoreV1().ResourceQuotas(m.ns).Create(t.Context(), &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Name: "q"}}, metav1.CreateOptions{})
+	require.NoError(t, err)
+	for _, c := range []struct {
+		trust    bool
+		accepted int
+		code     int
+	}{{false, 200, http.StatusUnprocessableEntity}, {true, 199, http.StatusUnprocessableEntity}, {true, 200, http.StatusOK}} {
+		p := m.startCopy(preview.Spec{TrustStatus: c.trust})
+		use := func(pods string) int {
+			code, _ := p.do(http.MethodPatch, path+"/q/status", `{"status":{"used":{"pods":"`+pods+`"}}}`, "Content-Type", string(types.MergePatchType))
+			return code
+		}
+		for range c.accepted {
+			require.Equal(t, http.StatusOK, use("1"))
+		}
+		require.Equal(t, c.code, use("-1"), "%+v", c)
+	}
+}

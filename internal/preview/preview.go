@@ -41,6 +41,9 @@ type Spec struct {
 	Shard  string            `json:"shard,omitempty"`
 	// Filters take the place of the CacheFilters, which select no copy.
 	Filters rules.Filters `json:"filters,omitempty"`
+	// TrustStatus spares the apiserver most dry runs of status writes. It is for the first round's first control, whose operator
+	// writes such statuses today. If that leads to a finding, the second control tries them all.
+	TrustStatus bool `json:"trustStatus,omitempty"`
 	// AllowOutbound leaves the pod's other traffic alone.
 	AllowOutbound bool `json:"allowOutbound,omitempty"`
 }

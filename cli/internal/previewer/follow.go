@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -24,7 +25,7 @@ import (
 // settleTime is how long an operator must have been quiet for an edit to reach it as news.
 const settleTime = 2 * time.Second
 
-const maxMishaps = 15
+const maxMishaps = 30
 
 // hopeless are the reasons for which a container waits without getting anywhere.
 var hopeless = []string{"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError", "CreateContainerError"}
@@ -56,15 +57,19 @@ func (p *Previewer) follow(ctx context.Context, copies []*Copy) error {
 			p.Say("  %s: %d of %d copies run, and have rehearsed %d changes", time.Since(begun).Round(time.Second), running, len(copies), changes)
 		}
 	}
+	var reading errgroup.Group
 	for _, c := range copies {
-		if err := p.look(ctx, c, begun, false); err != nil {
-			return fmt.Errorf("%s %w", c, err)
-		}
-		if reason := c.idleReason(); reason != "" {
-			return fmt.Errorf("%s never got to work: %s%s", c, reason, p.lastWords(ctx, c, c.operator.Template.Spec.Containers[0].Name))
-		}
+		reading.Go(func() error {
+			if err := p.look(ctx, c, begun, false); err != nil {
+				return fmt.Errorf("%s %w", c, err)
+			}
+			if reason := c.idleReason(); reason != "" {
+				return fmt.Errorf("%s never got to work: %s%s", c, reason, p.lastWords(ctx, c, c.operator.Template.Spec.Containers[0].Name))
+			}
+			return nil
+		})
 	}
-	return nil
+	return reading.Wait()
 }
 
 // idleReason says why a copy does not count as working, or is "".

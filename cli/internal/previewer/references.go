@@ -57,8 +57,12 @@ func (p *Previewer) Each(ctx context.Context, name schema.GroupResource, visit f
 // reference names an object by its kind.
 type reference struct{ kind, namespace, name string }
 
-// addHidden adds the objects that refer to one which exists, and which their shard would not see.
-func (p *Previewer) addHidden(ctx context.Context, layout *ownership.Layout, result *Result) {
+// findHidden finds the objects that refer to one which exists, and which their shard would not see. layout may be nil.
+func (p *Previewer) findHidden(ctx context.Context, layout *ownership.Layout) *Result {
+	result := &Result{}
+	if layout == nil {
+		return result
+	}
 	type referrer struct {
 		preview.Object
 		shard string
@@ -109,6 +113,7 @@ func (p *Previewer) addHidden(ctx context.Context, layout *ownership.Layout, res
 			}
 		}
 	}
+	return result
 }
 
 // referencesOf finds what an object's owner references, annotations and spec name: by a kind beside a name, or, for the

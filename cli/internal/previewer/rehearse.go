@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 
@@ -47,6 +48,8 @@ func (p *Previewer) Rehearse(ctx context.Context, change *Change) (*Result, erro
 	inDoubt := func(r *round) bool {
 		return len(r.controls) == 1 && len(r.compare(&Result{}, change, sameOperator).Findings) > 0
 	}
+	hidden := sync.OnceValue(func() *Result { return p.findHidden(ctx, change.Layout) })
+	go hidden() // It reads the cluster while the copies start.
 	first := &round{candidates: candidatesOf(change, nil)}
 	if err := p.run(ctx, "Round 1 of 2, the cluster as it is", append([]*Copy{first.addControl(p.Today)}, first.candidates...)...); err != nil {
 		return nil, err
@@ -73,9 +76,8 @@ func (p *Previewer) Rehearse(ctx context.Context, change *Change) (*Result, erro
 	result.noteUnseen(change, first.candidates)
 	second.compare(result, change, sameOperator)
 	result.Evidence, result.Sampled = p.evidence(second.controls[0]), rebuild.Namespaces
-	if change.Layout != nil {
-		p.addHidden(ctx, change.Layout, result)
-	}
+	result.Findings, result.Notes = append(result.Findings, hidden().Findings...), append(result.Notes, hidden().Notes...)
+	result.Incomplete = result.Incomplete || hidden().Incomplete
 	// An operator may restart its pods only once it has talked to them. A config or a filter changes nothing about that.
 	result.Incomplete = result.Incomplete || result.cutOff && (!sameOperator || change.Layout == nil && len(change.Filters) == 0)
 	p.addContents(ctx, change, second.controls[0], result)

@@ -29,7 +29,7 @@ import (
 const (
 	// startTimeout is how long a copy has to be scheduled and to pull its images.
 	startTimeout  = 3 * time.Minute
-	pollInterval  = time.Second
+	pollInterval  = 500 * time.Millisecond
 	progressEvery = 5 * time.Second
 	controlRole   = "control-"
 )
@@ -147,7 +147,10 @@ func (p *Previewer) run(ctx context.Context, title string, copies ...*Copy) (err
 		}
 	}()
 	for _, c := range copies {
-		spec := preview.Spec{Key: p.key, DryRunGroups: groups, Layout: c.layout, Shard: c.Shard, Filters: c.operator.Filters, AllowOutbound: p.options.allowOutbound}
+		spec := preview.Spec{
+			Key: p.key, DryRunGroups: groups, Layout: c.layout, Shard: c.Shard, Filters: c.operator.Filters, AllowOutbound: p.options.allowOutbound,
+			TrustStatus: c.role == controlRole+"0",
+		}
 		pod, err := copyPod(c.operator, p.Namespace, run, c.role, spec, startTimeout+p.options.duration+time.Minute)
 		if c.setups = p.setupsFor(c); err == nil {
 			err = p.create(ctx, c, pod)

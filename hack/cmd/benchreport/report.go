@@ -110,9 +110,9 @@ func table(results []result) string {
 	return out.String()
 }
 
-// chart draws the results that have a target.
+// chart draws the headline results.
 func chart(results []result) string {
-	results = slices.DeleteFunc(slices.Clone(results), func(r result) bool { return r.bound == noBound })
+	results = slices.DeleteFunc(slices.Clone(results), func(r result) bool { return !slices.Contains(headline, r.row) })
 	const width, top, pitch, left, allowance, longest = 920, 44, 22, 350, 260.0, 1.5
 	height := top + pitch*len(results) + 8
 	var out strings.Builder

@@ -137,7 +137,8 @@ func FuzzReadings(f *testing.F) {
 	})
 }
 
-// BenchmarkNoMatch is a request that 1,000 rules miss, each time by another field.
+// BenchmarkNoMatch is a request that 1,000 rules miss, each time by another field. Its target is 100 µs, a twentieth of the quickest
+// request: more would show in an operator's own latency figures, and take that request past its target of 1.2×.
 func BenchmarkNoMatch(b *testing.B) {
 	call := apiRequest(b, "DELETE /api/v1/namespaces/team-x/pods/web-7d9f8b6c5-abcde")
 	pods := func(namespace, name string) rules.Match {

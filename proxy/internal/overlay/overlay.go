@@ -48,6 +48,7 @@ type Overlay struct {
 	setup      atomic.Pointer[preview.Setup]
 	seen       sightings
 	listed     listed
+	trust      trust
 
 	mu      sync.Mutex
 	entries map[preview.Object]*entry
@@ -91,6 +92,7 @@ func New(spec *preview.Spec, namespace, pod string, active func()) *Overlay {
 		spec: spec, pod: preview.Object{Resource: "pods", Namespace: namespace, Name: pod}, active: active, writing: keymutex.NewHashed(64),
 		entries: map[preview.Object]*entry{}, log: map[string][]change{}, grown: make(chan struct{}), version: firstVersion,
 		failures: map[preview.Object]string{}, seen: newSightings(), listed: listed{objects: map[preview.Object][]byte{}},
+		trust: trust{accepted: map[string]int{}, refused: map[string]bool{}},
 	}
 	o.setup.Store(&preview.Setup{})
 	return o

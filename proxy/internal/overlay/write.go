@@ -93,7 +93,9 @@ func (c *call) change(id preview.Object) (answer, error) {
 			return refusal(http.StatusConflict, metav1.StatusReasonConflict, "the object has been modified; please apply your changes to the latest version"), nil
 		}
 		try := c.changeOwn
-		if t.backed() {
+		if t.backed() && c.spec.TrustStatus && c.info.Subresource == "status" {
+			try = c.changeStatus
+		} else if t.backed() {
 			try = c.changeStored
 		}
 		result, err := try(t)
