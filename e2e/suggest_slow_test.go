@@ -183,3 +183,19 @@ func TestSuggestSharesTheOperatorsOwnNamespace(t *testing.T) {
 		return nil
 	})
 }
+
+// Beyond its sample, the second round begins with one control. The operator's random password must still pass for noise.
+func TestPreviewAndSuggestOfALargeCluster(t *testing.T) {
+	r := newRehearsed(t, "large")
+	const databases = 240
+	tenants := r.Tenants(12)
+	for i := range databases {
+		tenant := tenants[i%len(tenants)]
+		r.Apply(tenant, r.Database(tenant, r.Name(fmt.Sprint(i)), "replicas: 0"))
+	}
+	r.Run("password")
+	r.awaitCount("services", databases)
+
+	r.preview(r.Manifest("password", "no-service")).require(t, 2, "Services the operator would no longer maintain", "in a sample of", "Round 2 again")
+	r.suggest("").require(t, 0, "kind: ShardingConfig")
+}

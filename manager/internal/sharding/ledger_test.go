@@ -2,11 +2,13 @@ package sharding
 
 import (
 	"os"
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/testenv"
@@ -39,4 +41,22 @@ func TestAStaleManagerCannotStore(t *testing.T) {
 			require.True(t, apierrors.IsConflict(r.store(t.Context(), paused, stale)))
 		})
 	}
+}
+
+func TestNoPassFollowsTheWriteOfALargeLedgerAtOnce(t *testing.T) {
+	c, err := client.New(env.Config(t), client.Options{})
+	require.NoError(t, err)
+	r, large := &reconciler{client: c, api: c}, &ledger.Ledger{Pods: map[string]*ledger.Pod{}}
+	seen := &observation{Snapshot: model.Snapshot{Namespace: env.Namespace(t)}}
+	const pods = 5000
+	for _, size := range []int{1, pods} {
+		for i := range size {
+			large.Pods[strconv.Itoa(i)] = &ledger.Pod{}
+		}
+		require.NoError(t, r.store(t.Context(), seen, large))
+	}
+	result, err := r.Reconcile(t.Context(), reconcile.Request{NamespacedName: client.ObjectKey{Name: seen.Namespace}})
+	require.NoError(t, err, "a pass would fail, since this apiserver has no ShardingConfigs")
+	require.Positive(t, result.RequeueAfter)
+	require.LessOrEqual(t, result.RequeueAfter, pods*pausePerPod)
 }

@@ -129,7 +129,7 @@ func (o Objects) send(ctx context.Context, method, name string, query url.Values
 	if err != nil {
 		return nil, fmt.Errorf("%s %s: %w", method, target.Path, err)
 	}
-	if resp.StatusCode == http.StatusOK {
+	if resp.StatusCode < http.StatusMultipleChoices {
 		return resp.Body, nil
 	}
 	status, err := decode[metav1.Status](resp.Body, nil)
