@@ -271,16 +271,15 @@ func (l *loadBench) residentBytes(pod corev1.Pod) float64 {
 // nine. The node must share this machine's clock.
 func BenchmarkScalePodStart(b *testing.B) {
 	l := newLoadBench(b)
-	l.shard("sharded", "root: {shards: 1}")
 	seconds := map[string][]float64{}
 	for i := range *scalePods {
-		for _, mode := range []string{"unmeshed", "iptables", "env", "sharded"} {
+		for _, mode := range []string{"unmeshed", "iptables", "env"} {
 			pod := &corev1.Pod{
 				ObjectMeta: metav1.ObjectMeta{Namespace: l.namespace, Name: fmt.Sprint(mode, "-", i), Labels: map[string]string{"app": mode}},
 				Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "operator", Image: loadImage}}},
 			}
 			if mode != "unmeshed" {
-				pod.Annotations = map[string]string{podspec.Inject: "true", podspec.Redirect: strings.Replace(mode, "sharded", "iptables", 1)}
+				pod.Annotations = map[string]string{podspec.Inject: "true", podspec.Redirect: mode}
 			}
 			// The last pod's end was in step with the kubelet's look each second. Real pods come at any moment between two.
 			time.Sleep(time.Second * time.Duration(i) / time.Duration(*scalePods))
@@ -297,7 +296,7 @@ func BenchmarkScalePodStart(b *testing.B) {
 	}
 	plain := scaleQuantile(seconds["unmeshed"], 0.5)
 	b.ReportMetric(plain, "unmeshed-s")
-	for _, mode := range []string{"iptables", "env", "sharded"} {
+	for _, mode := range []string{"iptables", "env"} {
 		b.ReportMetric(scaleQuantile(seconds[mode], 0.5)-plain, mode+"-added-s")
 	}
 	b.ReportMetric(scaleQuantile(seconds["rules"], 0.5), "of-which-waiting-for-rules-s")

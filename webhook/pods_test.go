@@ -51,7 +51,6 @@ func testMeshesPods(t *testing.T) {
 		got := u.createPod(pod(meta, `, initContainers: [{name: own, image: own, restartPolicy: Always}]`))
 		require.Empty(t, u.warnings)
 		require.Equal(t, []string{"ctrlmesh-init", "ctrlmesh-proxy", "own"}, names(got.Spec.InitContainers))
-		require.NotNil(t, got.Spec.InitContainers[1].Lifecycle.PostStart)
 		require.Equal(t, "true", got.Labels[podspec.MeshedLabel])
 		require.NotContains(t, got.Labels, podspec.ShardLabel)
 		require.Equal(t, []corev1.PodReadinessGate{{ConditionType: podspec.ReadinessGate}}, got.Spec.ReadinessGates)
@@ -67,8 +66,6 @@ func testMeshesPods(t *testing.T) {
 	got := u.createPod(pod(`{labels: {ctrlmesh.dev/inject: "yes", ctrlmesh.dev/sharding-config: widget, ctrlmesh.dev/egress: "On", ctrlmesh.dev/proxy-memory: 1Gi}}`, ""))
 	require.Empty(t, u.warnings)
 	require.Equal(t, map[string]string{podspec.ShardingConfig: "widget", podspec.Egress: "true"}, got.Annotations)
-	require.NotNil(t, got.Spec.InitContainers[1].StartupProbe, "it may have to wait for a shard")
-	require.Nil(t, got.Spec.InitContainers[1].Lifecycle)
 	require.Equal(t, "1Gi", got.Spec.InitContainers[1].Resources.Requests.Memory().String())
 
 	got = u.createPod(pod(`{labels: {ctrlmesh.dev/meshed: "true"}, annotations: {ctrlmesh.dev/egress: "true"}}`, ""))

@@ -1,5 +1,5 @@
 // Command ctrlmesh-proxy is what the webhook injects into a pod: "init" redirects its connections, "run" is the sidecar, and
-// "probe" is the sidecar's startup probe or postStart hook. "preview" is the sidecar of a copy that `ctrlmesh preview` has made.
+// "probe" is the sidecar's startup probe. "preview" is the sidecar of a copy that `ctrlmesh preview` has made.
 package main
 
 import (

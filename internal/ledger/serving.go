@@ -38,11 +38,13 @@ type RelayReport struct {
 	Failure string `json:"failure,omitempty"`
 }
 
-// Selecting returns the config that selects a new pod, or nil. The pod must have its Redirect.Ports sent to its sidecar.
-func (l *Ledger) Selecting(pod labels.Set) *Config {
+// ServingPorts returns the ports that a new pod must have redirected to its sidecar.
+func (l *Ledger) ServingPorts(pod labels.Set) []int32 {
 	for _, name := range slices.Sorted(maps.Keys(l.Configs)) {
-		if selector, err := labels.Parse(l.Configs[name].Selector); err == nil && selector.Matches(pod) {
-			return l.Configs[name]
+		config := l.Configs[name]
+		selector, err := labels.Parse(config.Selector)
+		if err == nil && selector.Matches(pod) {
+			return config.Redirect.Ports
 		}
 	}
 	return nil

@@ -82,7 +82,6 @@ var rows = slices.Concat(headline, []row{
 	{"Quiet tenant's p99 during a flood", figure{"ScaleNoisyTenant", "dedicated-ratio", "×"}, 1.5, false, "no flood", figure{"ScaleNoisyTenant", "dedicated-calm-p99-ms", " ms"}},
 	{"The same, unsharded", figure{"ScaleNoisyTenant", "unsharded-ratio", "×"}, noBound, false, "no flood", figure{"ScaleNoisyTenant", "unsharded-calm-p99-ms", " ms"}},
 	{"Manager RSS at 50,000 objects", figure{"ScaleManagerMemory", "ratio", "×"}, 1.2, false, "at 5,000", figure{"ScaleManagerMemory", "MiB-at-5000", " MiB"}},
-	{"Added pod start time, sharded", figure{"ScalePodStart", "sharded-added-s", " s"}, noBound, false, "unmeshed", figure{"ScalePodStart", "unmeshed-s", " s"}},
 	{"Added pod start time, env", figure{"ScalePodStart", "env-added-s", " s"}, noBound, false, "unmeshed", figure{"ScalePodStart", "unmeshed-s", " s"}},
 
 	{"The hop to a serving pod, p50", figure{"ServingHop", "added-µs", " µs"}, 1000, false, "direct", figure{"ServingHop", "direct-µs", " µs"}},

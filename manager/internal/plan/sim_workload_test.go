@@ -127,10 +127,8 @@ func (d *simWorkload) create(w *world, name, revision string) {
 		UID: uid, Name: cmp.Or(name, uid), Labels: d.labels, Created: w.now, Meshed: revision != "plain",
 		Workload: d.key(), Revision: revision, Replaceable: true,
 	}})
-	if p := w.pods[len(w.pods)-1]; p.Meshed && w.parsed != nil { // as the webhook does
-		if config := w.parsed.Selecting(d.labels); config != nil && len(config.Redirect.Ports) > 0 {
-			p.ServingPorts, p.RelayAddress = config.Redirect.Ports, uid
-		}
+	if p := w.pods[len(w.pods)-1]; p.Meshed && w.parsed != nil && len(w.parsed.ServingPorts(d.labels)) > 0 { // as the webhook does
+		p.ServingPorts, p.RelayAddress = w.parsed.ServingPorts(d.labels), uid
 	}
 	w.dirty = true
 }

@@ -60,7 +60,9 @@ func (l *link) copy(to *net.TCPConn, from io.Reader, arrived func() (last bool))
 	for buffer, last := make([]byte, bufferSize), false; !last; {
 		n, err := from.Read(buffer)
 		if err == nil {
-			last = arrived()
+			if last = arrived(); last {
+				cork(to) // On a busy node, the caller could otherwise send its next request before this process runs again.
+			}
 			_, err = to.Write(buffer[:n])
 		}
 		if errors.Is(err, io.EOF) && to.CloseWrite() == nil {

@@ -93,7 +93,13 @@ func (m *mesher) sidecar(c corev1.Container) (corev1.Container, error) {
 		{Name: trustVolume, MountPath: podspec.TrustVolumeDir},
 	}, m.caMounts)
 	c.Ports = []corev1.ContainerPort{{Name: podspec.AdminPortName, ContainerPort: int32(m.ports.Admin()), Protocol: corev1.ProtocolTCP}}
-	m.holdUntilReady(&c)
+	// A postStart hook would be a second quicker, but while one runs the kubelet neither reports on the pod nor stops it.
+	c.StartupProbe = &corev1.Probe{
+		ProbeHandler:  corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{proxyCommand, "probe"}}},
+		PeriodSeconds: 1, TimeoutSeconds: int32((podspec.ProbeWait + 10*time.Second).Seconds()),
+		// A spare pod waits unstarted until a shard needs it.
+		FailureThreshold: math.MaxInt32,
+	}
 	c.SecurityContext.RunAsNonRoot = new(true)
 	// OpenShift picks the user itself, unless the pod may run as any.
 	if user := ptr.Deref(m.spec.SecurityContext, corev1.PodSecurityContext{}).RunAsUser; user == nil && !m.openShift || user != nil && *user == 0 {
@@ -113,21 +119,6 @@ func (m *mesher) sidecar(c corev1.Container) (corev1.Container, error) {
 		corev1.EnvVar{Name: podspec.EnvExtraCAFiles, Value: strings.Join(m.caFiles, ":")},
 	)
 	return c, err
-}
-
-// holdUntilReady keeps the pod's own containers from starting until the sidecar has its rules. A hook takes the kubelet a
-// second less than a probe. But while it runs, the kubelet neither reports on the pod nor stops it, and if it gives up the
-// sidecar is restarted. So a pod that may have to wait, for a shard or for `ctrlmesh preview`, gets the probe.
-func (m *mesher) holdUntilReady(sidecar *corev1.Container) {
-	await := &corev1.ExecAction{Command: []string{proxyCommand, "probe"}}
-	if !m.namespace.sharded && m.settings[podspec.ShardingConfig] == "" && m.preview == "" {
-		sidecar.Lifecycle = &corev1.Lifecycle{PostStart: &corev1.LifecycleHandler{Exec: await}}
-		return
-	}
-	sidecar.StartupProbe = &corev1.Probe{
-		ProbeHandler:  corev1.ProbeHandler{Exec: await},
-		PeriodSeconds: 1, TimeoutSeconds: int32((podspec.ProbeWait + 10*time.Second).Seconds()), FailureThreshold: math.MaxInt32,
-	}
 }
 
 func meshVolumes() []corev1.Volume {

@@ -83,10 +83,8 @@ func (h *Handler) admit(ctx context.Context, namespace string, meta *metav1.Obje
 	}
 	facts.filters = trafficspec.FiltersFor(filters.Items, meta.Labels)
 	// A ledger that cannot be read is about to be rebuilt, and the manager then replaces a pod that lacks its ports.
-	if stored, err := readLedger(ctx, h.Reader, namespace); err != nil {
-		facts.sharded = true
-	} else if config := stored.Selecting(meta.Labels); config != nil {
-		facts.sharded, facts.servingPorts = true, config.Redirect.Ports
+	if stored, err := readLedger(ctx, h.Reader, namespace); err == nil {
+		facts.servingPorts = stored.ServingPorts(meta.Labels)
 	}
 	more, err := mesh(pod, earlier, s, facts, h.ProxyImage)
 	return pod, append(warnings, more...), err

@@ -64,8 +64,7 @@ type namespaceFacts struct {
 	limits []corev1.LimitRangeItem
 	// filters are the CacheFilters that select the pod.
 	filters rules.Filters
-	// sharded says that a ShardingConfig selects it, or may. servingPorts are that config's.
-	sharded      bool
+	// servingPorts are those of the ShardingConfig that selects it.
 	servingPorts []int32
 }
 

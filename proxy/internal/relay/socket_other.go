@@ -8,3 +8,5 @@ import (
 )
 
 func originalPort(*net.TCPConn) (uint16, error) { return 0, errors.ErrUnsupported }
+
+func cork(*net.TCPConn) {}

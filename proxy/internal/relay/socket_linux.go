@@ -28,3 +28,10 @@ func originalPort(conn *net.TCPConn) (port uint16, err error) {
 	})
 	return port, errors.Join(failure, err)
 }
+
+// cork holds back what is written, so that it leaves in one packet with the close. If that fails, they leave a moment apart.
+func cork(conn *net.TCPConn) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_CORK, 1) })
+	}
+}
