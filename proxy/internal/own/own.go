@@ -24,6 +24,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 )
 
 // Client is for the objects of one namespace. No forwarded request uses it.
@@ -69,7 +70,7 @@ func (o Objects) Get(ctx context.Context, name string) (*unstructured.Unstructur
 // List is a consistent read too. It has the object's metadata if there is one, and a version to watch from.
 func (o Objects) List(ctx context.Context, name string) (*metav1.PartialObjectMetadataList, error) {
 	o.accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
-	return decode[metav1.PartialObjectMetadataList](o.send(ctx, http.MethodGet, "", url.Values{"fieldSelector": {"metadata.name=" + name}}, nil))
+	return decode[metav1.PartialObjectMetadataList](o.send(ctx, http.MethodGet, "", request.ByName(name), nil))
 }
 
 // Update is a compare-and-swap.
@@ -90,7 +91,10 @@ func (o Objects) Patch(ctx context.Context, name string, patch []byte) error {
 
 // Watch hands on an object's changes after a version, or with "" from its present state, until the watch or ctx ends.
 func (o Objects) Watch(ctx context.Context, name, version string, changed func(watch.EventType, *Object)) error {
-	body, err := o.send(ctx, http.MethodGet, "", url.Values{"fieldSelector": {"metadata.name=" + name}, "watch": {"true"}, "resourceVersion": {version}}, nil)
+	query := request.ByName(name)
+	query.Set("watch", "true")
+	query.Set("resourceVersion", version)
+	body, err := o.send(ctx, http.MethodGet, "", query, nil)
 	if err != nil {
 		return err
 	}
