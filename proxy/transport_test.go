@@ -3,6 +3,7 @@ package proxy_test
 import (
 	"bufio"
 	"context"
+	"crypto/rand"
 	"crypto/tls"
 	"encoding/base64"
 	"encoding/json"
@@ -11,6 +12,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -29,8 +31,20 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 )
 
-func (m *mesh) addBigSecret(name string, size int) {
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string][]byte{"k": make([]byte, size)}}
+func (m *mesh) addBigSecret(name string, size int) { m.addSecretOf(name, make([]byte, size)) }
+
+// noise is content that gzip shortens by less than a fifth. Every 64 bytes of it hold 9 zeros, by which a test can find it.
+func noise(size int) []byte {
+	content := make([]byte, size)
+	_, _ = rand.Read(content)
+	for piece := range slices.Chunk(content, 64) {
+		clear(piece[:min(9, len(piece))])
+	}
+	return content
+}
+
+func (m *mesh) addSecretOf(name string, content []byte) {
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string][]byte{"k": content}}
 	_, err := m.admin.CoreV1().Secrets(m.ns).Create(m.t.Context(), secret, metav1.CreateOptions{})
 	require.NoError(m.t, err)
 }
@@ -164,10 +178,21 @@ func TestUpstreamFailureIsAnError(t *testing.T) {
 	t.Parallel()
 	m := newMesh(t)
 	for i := range 4 {
-		m.addBigSecret(nameIn(0, fmt.Sprint("s", i)), 500<<10)
+		m.addSecretOf(nameIn(0, fmt.Sprint("s", i)), noise(500<<10))
 	}
-	for name, entry := range map[string]ledger.Pod{"filtered": m.granted(layoutOf(2, noLock, secretsByName), "0"), "passed through": {}} {
-		p := m.startPod(entry)
+	filtered := m.granted(layoutOf(2, noLock, secretsByName), "0")
+	for name, c := range map[string]struct {
+		entry ledger.Pod
+		delay time.Duration
+	}{
+		"filtered":                {entry: filtered},
+		"filtered and compressed": {entry: filtered, delay: 6 * time.Millisecond},
+		"passed through":          {},
+	} {
+		p := m.newPod(c.entry)
+		p.link.set(func() { p.link.delay = c.delay })
+		p.start()
+		p.awaitReady()
 		for _, cutAfter := range []int{100 << 10, 1200 << 10} { // Before and after the answer has begun.
 			p.link.set(func() { p.link.cutAfter = cutAfter })
 			for _, client := range []*http.Client{p.http1(), p.http2()} {
