@@ -314,3 +314,40 @@ func TestListsAreCompressedUnlessTheAPIServerIsNear(t *testing.T) {
 		return listed(encodings["json"]) > size
 	})
 }
+
+// Whether a streaming list is compressed depends on the apiserver's release, so the sidecar is compared with a direct client.
+func TestAStreamingListIsAsCompressedAsADirectOneAndStaysLive(t *testing.T) {
+	t.Parallel()
+	const size = 500_000
+	const query = "?watch=true&sendInitialEvents=true&allowWatchBookmarks=true&resourceVersionMatch=NotOlderThan"
+	m := newMesh(t)
+	m.addBigSecret(nameIn(0, "big"), size)
+	p := m.newPod(m.granted(layoutOf(2, noLock, secretsByName), "0"))
+	p.link.set(func() { p.link.delay = 10 * time.Millisecond })
+	p.start()
+	p.awaitReady()
+
+	admin, err := rest.HTTPClientFor(env.Config(t))
+	require.NoError(t, err)
+	direct, err := admin.Get(strings.TrimSuffix(env.Config(t).Host, "/") + m.secretsPath() + query)
+	require.NoError(t, err)
+	require.Equal(t, http.StatusOK, direct.StatusCode)
+	require.NoError(t, direct.Body.Close())
+
+	before := p.link.bytes()
+	events := bufio.NewReader(p.open(http.MethodGet, m.secretsPath()+query, "").Body)
+	next := func() string {
+		event, err := events.ReadString('\n')
+		require.NoError(t, err)
+		return event
+	}
+	assert.Greater(t, len(next()), size)
+	assert.Contains(t, next(), metav1.InitialEventsAnnotationKey)
+	t.Log("this apiserver compresses it:", direct.Uncompressed)
+	assert.Equal(t, direct.Uncompressed, p.link.bytes()-before < size/10, "%d bytes came", p.link.bytes()-before)
+	for _, name := range []string{nameIn(0, "later"), nameIn(0, "last")} {
+		m.addBigSecret(name, 1)
+		for !strings.Contains(next(), name) { // Bookmarks may come between.
+		}
+	}
+}
