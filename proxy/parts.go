@@ -5,8 +5,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 	"golang.org/x/net/http/httpproxy"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
@@ -44,10 +42,10 @@ import (
 // Listen puts a sidecar's parts together, publishes the pod's CA and opens the ports. Nothing is served before Run.
 func Listen(opts Options) (p *Proxy, err error) {
 	pod := opts.Pod
-	p = &Proxy{opts: opts, registry: prometheus.NewRegistry(), state: state.New(time.Now), journal: recorder.New()}
+	p = &Proxy{opts: opts, state: state.New(time.Now), journal: recorder.New()}
 	p.upstream = upstream.New(upstream.Options{Address: pod.APIServer, Dial: pod.DialAPIServer, Roots: opts.Trust.ClusterRoots})
 	p.client = own.Client{Send: p.upstream.Send, Namespace: pod.PodNamespace, TokenFile: opts.TokenFile, UserAgent: "ctrlmesh-proxy/" + opts.Version}
-	p.metrics = metrics.New(p.registry, metrics.Source{Shard: p.state.Shard, Leading: p.state.Leading})
+	p.metrics = metrics.New(p.state)
 	p.findings = findings.Findings{State: p.state, Log: opts.Log}
 	p.health = health.Monitor{State: p.state, Answered: p.metrics.Lag, Changed: p.changed}
 	p.load = load.Meter{State: p.state}
@@ -66,7 +64,6 @@ func Listen(opts Options) (p *Proxy, err error) {
 			Inherited: httpproxy.Config{HTTPProxy: pod.HTTPProxy, HTTPSProxy: pod.HTTPSProxy, NoProxy: pod.NoProxy},
 		})
 	}
-	p.registry.MustRegister(&p.traffic, p.journal, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	p.Server, err = server.Listen(pod, opts.Addresses, opts.Trust, opts.Log)
 	return p, err
 }
@@ -115,7 +112,8 @@ func (p *Proxy) controlLoop() *control.Loop {
 
 func (p *Proxy) serve(ctx context.Context, chain http.RoundTripper, local http.Handler, ready <-chan struct{}) error {
 	return p.Serve(ctx, server.Handlers{
-		API: front.New(chain, p.opts.Log), Local: local, Metrics: p.registry, Egress: p.traffic.Egress.Serve, Relay: p.relay.Run, Ready: ready,
+		API: front.New(chain, p.opts.Log), Local: local, Metrics: p.metrics.Handler(p.traffic.Collect, p.journal.Collect),
+		Egress: p.traffic.Egress.Serve, Relay: p.relay.Run, Ready: ready,
 		Untrusted: func() {
 			p.metrics.RejectedHandshakes.Inc()
 			p.findings.NoteProblem(server.UntrustedProblem)

@@ -6,7 +6,6 @@ import (
 	"context"
 	"net/http"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 
 	"ctrlmesh.dev/ctrlmesh/internal/state"
@@ -36,7 +35,6 @@ import (
 type Proxy struct {
 	*server.Server
 	opts     Options
-	registry *prometheus.Registry
 	state    *state.State
 	upstream *upstream.Transport
 	client   own.Client

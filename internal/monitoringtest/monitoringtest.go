@@ -31,10 +31,10 @@ var (
 	targetLabels = []string{"namespace", "pod"}
 )
 
-// Check fails the test if a query names a metric with the prefix, or a label of one, that the registry lacks, or if
-// the manual's list of such metrics differs from the registry's.
-func Check(t *testing.T, prefix string, registry prometheus.Collector) {
-	registered, checked := describe(t, prefix, registry), 0
+// Check fails the test if a query names a metric with the prefix, or a label of one, that is not registered, or if
+// the manual lists other such metrics. registered has each one's labels.
+func Check(t *testing.T, prefix string, registered map[string][]string) {
+	checked := 0
 	for _, query := range queries(t) {
 		for _, name := range metricName.FindAllString(query, -1) {
 			if assert.Regexp(t, component, name); !strings.HasPrefix(name, prefix) {
@@ -59,8 +59,8 @@ func Check(t *testing.T, prefix string, registry prometheus.Collector) {
 	assert.Equal(t, registered, documented, "the tables in docs/observability.md")
 }
 
-// describe returns each metric's labels. Gathering would miss the metrics that have no series yet.
-func describe(t *testing.T, prefix string, registry prometheus.Collector) map[string][]string {
+// Describe returns each metric's labels. Gathering would miss the metrics that have no series yet.
+func Describe(t *testing.T, prefix string, registry prometheus.Collector) map[string][]string {
 	descs := make(chan *prometheus.Desc)
 	go func() { registry.Describe(descs); close(descs) }()
 	labels := map[string][]string{}

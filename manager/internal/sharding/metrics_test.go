@@ -10,5 +10,5 @@ import (
 )
 
 func TestMonitoringUsesTheManagersMetrics(t *testing.T) {
-	monitoringtest.Check(t, "ctrlmesh_manager_", metrics.Registry.(prometheus.Collector))
+	monitoringtest.Check(t, "ctrlmesh_manager_", monitoringtest.Describe(t, "ctrlmesh_manager_", metrics.Registry.(prometheus.Collector)))
 }

@@ -11,10 +11,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"ctrlmesh.dev/ctrlmesh/internal/rules"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/metrics"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/wire"
 )
@@ -25,7 +25,7 @@ type Filter struct {
 	// Selected counts a read that was given a selector, and whether the apiserver took it.
 	Selected func(info *request.Info, accepted bool)
 	// Stripped returns the counter of bytes.
-	Stripped func(*request.Info) prometheus.Counter
+	Stripped func(*request.Info) *metrics.Counter
 	// Hides is told when a filter hides an object that the operator creates.
 	Hides func(filter, object string)
 
@@ -103,11 +103,11 @@ func (f *Filter) send(r *http.Request, rule rules.FilterRule, next http.RoundTri
 	return resp, err
 }
 
-func strip(resp *http.Response, stripped prometheus.Counter) (*http.Response, error) {
+func strip(resp *http.Response, stripped *metrics.Counter) (*http.Response, error) {
 	if events := request.EventsOf(resp); events != nil {
 		events.Edit(func(format wire.Format, event []byte) ([]byte, error) {
 			shorter, err := wire.StripEvent(format, event)
-			stripped.Add(float64(max(0, len(event)-len(shorter))))
+			stripped.Add(max(0, len(event)-len(shorter)))
 			return shorter, err
 		})
 		return resp, nil
@@ -120,7 +120,7 @@ func strip(resp *http.Response, stripped prometheus.Counter) (*http.Response, er
 	}
 	reader, writer := io.Pipe()
 	go func() {
-		err := wire.StripList(writer, body, format, func(bytes int) { stripped.Add(float64(bytes)) })
+		err := wire.StripList(writer, body, format, stripped.Add)
 		_ = source.Close()
 		writer.CloseWithError(err)
 	}()

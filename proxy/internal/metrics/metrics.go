@@ -7,10 +7,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
+	victoria "github.com/VictoriaMetrics/metrics"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"ctrlmesh.dev/ctrlmesh/internal/state"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/observe"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 )
@@ -22,19 +22,39 @@ const (
 	Other = "other"
 )
 
+var (
+	requests = Declare("ctrlmesh_proxy_requests_total",
+		"Requests to the apiserver, counted when their answer begins. Code 0 means that there was none.", "verb", "group", "resource", "code", "shard")
+	duration = Declare("ctrlmesh_proxy_request_duration_seconds", "Time until an answer begins, with any throttling and injected delay.", "verb", "shard")
+	lag      = Declare("ctrlmesh_proxy_reconcile_lag_seconds",
+		"Time from the event that brings a new object or generation to the leader's next write to it.", "group", "resource", "shard")
+	selected = Declare("ctrlmesh_proxy_cache_filter_reads_total",
+		"Lists and watches that a CacheFilter's selector was added to, by whether the apiserver accepted it.", "group", "resource", "accepted")
+	unchanged  = Declare("ctrlmesh_proxy_unchanged_writes_total", "Writes that succeeded and changed nothing.", "group", "resource", "shard")
+	stripped   = Declare("ctrlmesh_proxy_stripped_bytes_total", "Bytes of managed fields that a CacheFilter took out.", "group", "resource")
+	watches    = Declare("ctrlmesh_proxy_open_watches", "Watches that are open now.", "group", "resource")
+	filtered   = Declare("ctrlmesh_proxy_filtered_objects_total", "Objects of other shards that the apiserver sent and the proxy dropped.", "group", "resource")
+	fenced     = Declare("ctrlmesh_proxy_fenced_requests_total", "Writes refused because this pod does not own the object.", "group", "resource")
+	leading    = Declare("ctrlmesh_proxy_leading", "1 if this pod may write its shard's objects, 0 if it is a standby. Absent if it is not sharded.", "shard")
+	rulesValid = Declare("ctrlmesh_proxy_rules_valid", "1 if the latest rules are in force, 0 if there are none or they cannot be read.")
+	ackFailed  = Declare("ctrlmesh_proxy_acknowledgement_failures_total", "Failed writes of the proxy's own Lease.")
+	rejected   = Declare("ctrlmesh_proxy_rejected_handshakes_total", "Connections whose client refused the pod's certificate.")
+
+	durationBuckets = []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10, 30}
+	lagBuckets      = []float64{.01, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300, 900}
+)
+
 // Metrics are the series of one proxy.
 type Metrics struct {
 	// RulesValid is 0 while the latest rules cannot be read.
-	RulesValid prometheus.Gauge
+	RulesValid *victoria.Gauge
 	// AckFailures counts failed writes of the proxy's Lease.
-	AckFailures prometheus.Counter
+	AckFailures *Counter
 	// RejectedHandshakes counts clients that refused the pod's certificate.
-	RejectedHandshakes prometheus.Counter
+	RejectedHandshakes *Counter
 
-	requests, unchanged, filtered, fenced, selected, stripped *prometheus.CounterVec
-	duration, lag                                             *prometheus.HistogramVec
-	watches                                                   *prometheus.GaugeVec
-	shard                                                     func() string
+	set *Set
+	pod *state.State
 
 	mu        sync.Mutex
 	resources map[resource]struct{}
@@ -50,77 +70,40 @@ type seriesKey struct {
 }
 
 type series struct {
-	count    prometheus.Counter
-	duration prometheus.Observer
+	count    *Counter
+	duration *victoria.PrometheusHistogram
 }
 
-// Source is what the proxy knows about its pod at the time of asking.
-type Source struct {
-	// Shard is empty for a pod that is not sharded.
-	Shard func() string
-	// Leading says whether the pod may write its shard's objects.
-	Leading func() bool
-}
-
-// New registers the series.
-func New(registry prometheus.Registerer, source Source) *Metrics {
-	with := promauto.With(registry)
-	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
-		return with.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
-	}
-	registry.MustRegister(leadership{source, prometheus.NewDesc("ctrlmesh_proxy_leading",
-		"1 if this pod may write its shard's objects, 0 if it is a standby. Absent if it is not sharded.", []string{"shard"}, nil)})
+// New returns the metrics of a pod that has had no request.
+func New(pod *state.State) *Metrics {
+	set := victoria.NewSet()
 	return &Metrics{
-		shard: source.Shard, resources: map[resource]struct{}{}, series: map[seriesKey]series{},
-		requests: counter("ctrlmesh_proxy_requests_total",
-			"Requests to the apiserver, counted when their answer begins. Code 0 means that there was none.", "verb", "group", "resource", "code", "shard"),
-		unchanged: counter("ctrlmesh_proxy_unchanged_writes_total", "Writes that succeeded and changed nothing.", "group", "resource", "shard"),
-		duration: with.NewHistogramVec(prometheus.HistogramOpts{
-			Name: "ctrlmesh_proxy_request_duration_seconds", Help: "Time until an answer begins, with any throttling and injected delay.",
-			Buckets: []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10, 30},
-		}, []string{"verb", "shard"}),
-		lag: with.NewHistogramVec(prometheus.HistogramOpts{
-			Name: "ctrlmesh_proxy_reconcile_lag_seconds", Help: "Time from the event that brings a new object or generation to the leader's next write to it.",
-			Buckets: []float64{.01, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300, 900},
-		}, []string{"group", "resource", "shard"}),
-		selected: counter("ctrlmesh_proxy_cache_filter_reads_total",
-			"Lists and watches that a CacheFilter's selector was added to, by whether the apiserver accepted it.", "group", "resource", "accepted"),
-		stripped: counter("ctrlmesh_proxy_stripped_bytes_total", "Bytes of managed fields that a CacheFilter took out.", "group", "resource"),
-		watches: with.NewGaugeVec(prometheus.GaugeOpts{Name: "ctrlmesh_proxy_open_watches", Help: "Watches that are open now."},
-			[]string{"group", "resource"}),
-		filtered: counter("ctrlmesh_proxy_filtered_objects_total",
-			"Objects of other shards that the apiserver sent and the proxy dropped.", "group", "resource"),
-		fenced: counter("ctrlmesh_proxy_fenced_requests_total", "Writes refused because this pod does not own the object.", "group", "resource"),
-		RulesValid: with.NewGauge(prometheus.GaugeOpts{
-			Name: "ctrlmesh_proxy_rules_valid", Help: "1 if the latest rules are in force, 0 if there are none or they cannot be read."}),
-		AckFailures: counter("ctrlmesh_proxy_acknowledgement_failures_total", "Failed writes of the proxy's own Lease.").WithLabelValues(),
-		RejectedHandshakes: counter("ctrlmesh_proxy_rejected_handshakes_total",
-			"Connections whose client refused the pod's certificate.").WithLabelValues(),
+		RulesValid: rulesValid.Gauge(set), AckFailures: ackFailed.Counter(set), RejectedHandshakes: rejected.Counter(set),
+		set: set, pod: pod, resources: map[resource]struct{}{}, series: map[seriesKey]series{},
 	}
 }
 
 // Filtered returns the counter of dropped objects for a request's resource.
-func (m *Metrics) Filtered(info *request.Info) prometheus.Counter {
-	r := m.resourceOf(info)
-	return m.filtered.WithLabelValues(r.group, r.name)
-}
+func (m *Metrics) Filtered(info *request.Info) *Counter { return m.counter(filtered, info) }
 
-// Lag records a reconcile's lag.
-func (m *Metrics) Lag(name schema.GroupResource, lag time.Duration) {
-	r := m.bounded(resource{name.Group, name.Resource})
-	m.lag.WithLabelValues(r.group, r.name, m.shard()).Observe(lag.Seconds())
-}
+// Stripped returns the counter of stripped bytes for a request's resource.
+func (m *Metrics) Stripped(info *request.Info) *Counter { return m.counter(stripped, info) }
 
 // Selected counts a read that a CacheFilter added a selector to.
 func (m *Metrics) Selected(info *request.Info, accepted bool) {
-	r := m.resourceOf(info)
-	m.selected.WithLabelValues(r.group, r.name, strconv.FormatBool(accepted)).Inc()
+	m.counter(selected, info, strconv.FormatBool(accepted)).Inc()
 }
 
-// Stripped returns the counter of stripped bytes for a request's resource.
-func (m *Metrics) Stripped(info *request.Info) prometheus.Counter {
+// counter takes a family whose first labels are group and resource.
+func (m *Metrics) counter(f Family, info *request.Info, more ...string) *Counter {
 	r := m.resourceOf(info)
-	return m.stripped.WithLabelValues(r.group, r.name)
+	return f.Counter(m.set, append([]string{r.group, r.name}, more...)...)
+}
+
+// Lag records a reconcile's lag.
+func (m *Metrics) Lag(name schema.GroupResource, took time.Duration) {
+	r := m.bounded(resource{name.Group, name.Resource})
+	lag.histogram(m.set, lagBuckets, r.group, r.name, m.pod.Shard()).Update(took.Seconds())
 }
 
 // Finished implements observe.Observer.
@@ -130,12 +113,10 @@ func (m *Metrics) Finished(r *observe.Request) {
 		code = http.StatusSwitchingProtocols
 	}
 	if r.RefusedBy == request.ByFence {
-		fenced := m.resourceOf(r.Info)
-		m.fenced.WithLabelValues(fenced.group, fenced.name).Inc()
+		m.counter(fenced, r.Info).Inc()
 	}
 	if r.Unchanged {
-		written := m.resourceOf(r.Info)
-		m.unchanged.WithLabelValues(written.group, written.name, m.shard()).Inc()
+		m.counter(unchanged, r.Info, m.pod.Shard()).Inc()
 	}
 	m.count(r.Info, code, r.Took)
 }
@@ -146,12 +127,12 @@ func (m *Metrics) Opened(stream *observe.Stream) observe.Follower {
 		return nil
 	}
 	r := m.resourceOf(stream.Info)
-	open := m.watches.WithLabelValues(r.group, r.name)
+	open := watches.Gauge(m.set, r.group, r.name)
 	open.Inc()
 	return openWatch{open}
 }
 
-type openWatch struct{ prometheus.Gauge }
+type openWatch struct{ *victoria.Gauge }
 
 func (openWatch) Delivered(*observe.Object) {}
 func (w openWatch) Closed()                 { w.Dec() }
@@ -177,7 +158,7 @@ func (m *Metrics) bounded(r resource) resource {
 	return r
 }
 
-// plain keeps out what no API could be called, such as invalid UTF-8, on which Prometheus's client panics.
+// plain keeps out what no API could be called, such as invalid UTF-8, for which Prometheus would refuse the whole scrape.
 func plain(name string) bool {
 	for _, c := range name {
 		if c <= ' ' || c > '~' {
@@ -195,36 +176,25 @@ func verb(info *request.Info) string {
 }
 
 func (m *Metrics) count(info *request.Info, code int, elapsed time.Duration) {
-	key := seriesKey{resource: m.resourceOf(info), verb: verb(info), shard: m.shard(), code: code}
+	key := seriesKey{resource: m.resourceOf(info), verb: verb(info), shard: m.pod.Shard(), code: code}
 	m.mu.Lock()
 	s, ok := m.series[key]
 	if !ok {
 		s = series{
-			count:    m.requests.WithLabelValues(key.verb, key.group, key.name, strconv.Itoa(code), key.shard),
-			duration: m.duration.WithLabelValues(key.verb, key.shard),
+			count:    requests.Counter(m.set, key.verb, key.group, key.name, strconv.Itoa(code), key.shard),
+			duration: duration.histogram(m.set, durationBuckets, key.verb, key.shard),
 		}
 		m.series[key] = s
 	}
 	m.mu.Unlock()
 	s.count.Inc()
-	s.duration.Observe(elapsed.Seconds())
+	s.duration.Update(elapsed.Seconds())
 }
 
-// leadership is collected afresh each time, so that a pod that changes shards leaves no stale series.
-type leadership struct {
-	source Source
-	desc   *prometheus.Desc
-}
-
-func (l leadership) Describe(ch chan<- *prometheus.Desc) { ch <- l.desc }
-
-func (l leadership) Collect(ch chan<- prometheus.Metric) {
-	shard, value := l.source.Shard(), 0.0
-	if shard == "" {
-		return
+func (m *Metrics) collectLeadership(into *Set) {
+	if shard := m.pod.Shard(); shard != "" {
+		if gauge := leading.Gauge(into, shard); m.pod.Leading() {
+			gauge.Set(1)
+		}
 	}
-	if l.source.Leading() {
-		value = 1
-	}
-	ch <- prometheus.MustNewConstMetric(l.desc, prometheus.GaugeValue, value, shard)
 }

@@ -9,12 +9,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/journal"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/metrics"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/objects"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/observe"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
@@ -192,18 +192,15 @@ func (j *Recorder) Report(report *ledger.Report) {
 	report.Findings = found[:min(len(found), reported)]
 }
 
-var findingsDesc = prometheus.NewDesc("ctrlmesh_proxy_findings", "Objects that the operator is in a loop or a fight over.", []string{"kind"}, nil)
+var findingsMetric = metrics.Declare("ctrlmesh_proxy_findings", "Objects that the operator is in a loop or a fight over.", "kind")
 
-// Describe implements prometheus.Collector.
-func (*Recorder) Describe(descs chan<- *prometheus.Desc) { descs <- findingsDesc }
-
-// Collect implements prometheus.Collector.
-func (j *Recorder) Collect(metrics chan<- prometheus.Metric) {
+// Collect adds the number of findings of each kind.
+func (j *Recorder) Collect(into *metrics.Set) {
 	counts := map[journal.Kind]float64{journal.Loop: 0, journal.Fight: 0}
 	for _, finding := range j.Findings() {
 		counts[finding.Kind]++
 	}
 	for kind, count := range counts {
-		metrics <- prometheus.MustNewConstMetric(findingsDesc, prometheus.GaugeValue, count, string(kind))
+		findingsMetric.Gauge(into, string(kind)).Set(count)
 	}
 }

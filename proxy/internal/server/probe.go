@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus/promhttp"
-
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 )
 
@@ -18,8 +16,7 @@ const probeRetry = 20 * time.Millisecond
 
 func adminHandler(h Handlers) http.Handler {
 	mux := http.NewServeMux()
-	// Compression would cost more memory than all the rest of a scrape.
-	mux.Handle("GET "+podspec.MetricsPath, promhttp.HandlerFor(h.Metrics, promhttp.HandlerOpts{DisableCompression: true}))
+	mux.Handle("GET "+podspec.MetricsPath, h.Metrics)
 	// The probe is held for a while, so that the operator starts the moment it may rather than at the next probe.
 	mux.HandleFunc("GET "+podspec.StartupPath, func(w http.ResponseWriter, r *http.Request) {
 		const hold = 900 * time.Millisecond

@@ -13,7 +13,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 
 	"ctrlmesh.dev/ctrlmesh/certs"
@@ -44,10 +43,9 @@ type Addresses struct {
 
 // Handlers are what is served.
 type Handlers struct {
-	API, Local http.Handler
-	Metrics    prometheus.Gatherer
-	Egress     func(context.Context, net.Listener) error
-	Relay      func(ctx context.Context, inbound, fromShards *net.TCPListener)
+	API, Local, Metrics http.Handler
+	Egress              func(context.Context, net.Listener) error
+	Relay               func(ctx context.Context, inbound, fromShards *net.TCPListener)
 	// Ready is closed once the operator may be served. Until then, its connections wait in the kernel's queue.
 	Ready <-chan struct{}
 	// Untrusted is called when a client refuses the pod's certificate.

@@ -6,7 +6,6 @@ import (
 	"runtime"
 	"testing"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
@@ -14,6 +13,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/health"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/keys"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/load"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/metrics"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/observe/observetest"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 )
@@ -37,8 +37,8 @@ func BenchmarkKeyMemory(b *testing.B) {
 			meter.State, monitor.State = pod.State, pod.State
 			f := &Filter{
 				State: pod.State, Keys: &keys.Store{}, Namespaces: func(context.Context) *ledger.Namespaces { return &ledger.Namespaces{} },
-				Filtered: func(*request.Info) prometheus.Counter {
-					return prometheus.NewCounter(prometheus.CounterOpts{Name: "dropped"})
+				Filtered: func(*request.Info) *metrics.Counter {
+					return new(metrics.Counter)
 				},
 			}
 			stream := pod.Watch("/api/v1/secrets?watch=1", f.Stage)

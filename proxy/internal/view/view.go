@@ -10,12 +10,11 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/state"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/keys"
+	"ctrlmesh.dev/ctrlmesh/proxy/internal/metrics"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 )
 
@@ -25,7 +24,7 @@ type Filter struct {
 	// Namespaces returns the manager's list of the cluster's namespaces, which may be stale or empty.
 	Namespaces func(context.Context) *ledger.Namespaces
 	// Filtered returns the counter of dropped objects.
-	Filtered func(*request.Info) prometheus.Counter
+	Filtered func(*request.Info) *metrics.Counter
 	Keys     *keys.Store
 
 	versions   versionGuard
