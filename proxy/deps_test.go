@@ -19,7 +19,7 @@ func TestSidecarLinksNoHeavyPackages(t *testing.T) {
 	for _, name := range packages {
 		for _, heavy := range []string{
 			"k8s.io/api/", "k8s.io/client-go/", "go.uber.org/zap", "sigs.k8s.io/controller-runtime", "google.golang.org/grpc", "github.com/google/cel-go",
-			"github.com/prometheus/client_",
+			"github.com/prometheus/client_", "github.com/elazarl/goproxy",
 		} {
 			assert.False(t, strings.HasPrefix(name, heavy), "the sidecar links %s; `go mod why` shows how", name)
 		}

@@ -44,7 +44,7 @@ type Server struct {
 	nextProxy  func(*url.URL) (*url.URL, error)
 	terminated *connListener
 	leaves     leaves
-	forwarders forwarders
+	transports transports
 
 	mu      sync.Mutex
 	hosts   []hostRule
@@ -106,20 +106,15 @@ func (s *Server) connect(w http.ResponseWriter, r *http.Request) {
 		s.terminate(w, r, call.Host)
 		return
 	}
-	ctx := context.WithValue(match.WithCall(r.Context(), call), metKey{}, met)
-	s.forwardTunnel(w, r.WithContext(ctx))
-}
-
-// forwardTunnel opens a tunnel, unless a stage answers its CONNECT.
-func (s *Server) forwardTunnel(w http.ResponseWriter, r *http.Request) {
+	// A stage may answer the CONNECT itself.
 	admitted := &http.Response{Body: http.NoBody}
 	last := answerer(func(*http.Request) *http.Response { return admitted })
-	resp, err := request.Chain(last, s.opts.Stages...).RoundTrip(r)
+	resp, err := request.Chain(last, s.opts.Stages...).RoundTrip(r.WithContext(match.WithCall(r.Context(), call)))
 	switch {
 	case err != nil:
 		panic(http.ErrAbortHandler)
 	case resp == admitted:
-		s.forwarder().ServeHTTP(w, r)
+		s.serveTunnel(w, r, &tunnel{call: call, met: met})
 	default:
 		_ = front.Write(w, r, resp) // A client that has gone needs no answer.
 	}

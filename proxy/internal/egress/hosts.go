@@ -76,17 +76,6 @@ func needsRequests(met []hostRule) bool {
 	return slices.ContainsFunc(met, func(r hostRule) bool { return r.inspects })
 }
 
-// metKey carries the rules that a CONNECT was judged by.
-type metKey struct{}
-
-// tunnel is the far side of a CONNECT whose bytes the proxy does not read.
-type tunnel struct {
-	net.Conn
-	server *Server
-	call   *match.Call
-	met    []hostRule
-}
-
 // outdated reports whether a tunnel's host has gained a rule or lost an exception. An audit cuts nothing. It needs s.mu.
 func (s *Server) outdated(t *tunnel) bool {
 	now := slices.DeleteFunc(s.rulesFor(t.call), func(r hostRule) bool { return r.audit })
@@ -97,15 +86,16 @@ func (s *Server) outdated(t *tunnel) bool {
 		len(now) > 0 && slices.ContainsFunc(t.met, func(r hostRule) bool { return r.allows && !r.audit && lacks(now, r) })
 }
 
-func (s *Server) track(t *tunnel) (net.Conn, error) {
+// track closes a tunnel that is outdated already.
+func (s *Server) track(t *tunnel) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.outdated(t) {
-		_ = t.Conn.Close()
-		return nil, errors.New("ctrlmesh: the rules for this host have just changed: connect again")
+		_ = t.Close()
+		return errors.New("the rules for this host have just changed: connect again")
 	}
 	s.tunnels[t] = struct{}{}
-	return t, nil
+	return nil
 }
 
 func (s *Server) cutTunnels(which func(*tunnel) bool) {
@@ -113,28 +103,11 @@ func (s *Server) cutTunnels(which func(*tunnel) bool) {
 	defer s.mu.Unlock()
 	for t := range s.tunnels {
 		if which(t) {
-			_ = t.Conn.Close()
+			_ = t.Close()
 			delete(s.tunnels, t)
 		}
 	}
 }
-
-func (t *tunnel) Close() error {
-	t.server.mu.Lock()
-	delete(t.server.tunnels, t)
-	t.server.mu.Unlock()
-	return t.Conn.Close()
-}
-
-// CloseWrite and CloseRead let goproxy pass a half-close on.
-func (t *tunnel) CloseWrite() error {
-	if half, ok := t.Conn.(interface{ CloseWrite() error }); ok {
-		return half.CloseWrite()
-	}
-	return t.Close()
-}
-
-func (t *tunnel) CloseRead() error { return nil }
 
 // Bypassed says why the calls that an entry means never come to the proxy, or returns "".
 func (s *Server) Bypassed(entry rules.HTTPMatch) string {

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
-	"io"
 	"net"
 	"net/http"
 	"net/url"
@@ -20,23 +19,20 @@ const (
 	maxLeaves          = 256
 )
 
-// terminate accepts a CONNECT and serves what comes through it as ordinary requests. They come from net/http rather than
-// from goproxy's own loop, so that the stages learn when a client leaves.
+// terminate accepts a CONNECT and serves what comes through it as ordinary requests.
 func (s *Server) terminate(w http.ResponseWriter, r *http.Request, host string) {
-	raw, buffered, err := http.NewResponseController(w).Hijack()
+	raw, buffered, err := acceptConnect(w)
 	if err != nil {
-		http.Error(w, "ctrlmesh: "+err.Error(), http.StatusInternalServerError)
 		return
 	}
 	_ = raw.SetDeadline(time.Now().Add(headerTimeout))
-	_, _ = io.WriteString(raw, "HTTP/1.1 200 Connection established\r\n\r\n") // If this fails, so does the read.
 	first, err := buffered.Peek(1)
 	if err != nil {
 		_ = raw.Close()
 		return
 	}
 	_ = raw.SetDeadline(time.Time{})
-	inner := &innerConn{Conn: raw, reader: buffered.Reader, origin: url.URL{Scheme: "http", Host: r.URL.Host}}
+	inner := &innerConn{Conn: raw, reader: buffered, origin: url.URL{Scheme: "http", Host: r.URL.Host}}
 	if first[0] != tlsHandshakeRecord {
 		s.terminated.give(inner)
 		return
