@@ -3,6 +3,7 @@ package metrics
 import (
 	"bytes"
 	"net/http"
+	"slices"
 	"strings"
 
 	victoria "github.com/VictoriaMetrics/metrics"
@@ -39,6 +40,7 @@ func (f Family) series(values []string) string {
 	for i, label := range f.Labels {
 		pairs[i] = label + `="` + labelEscaper.Replace(values[i]) + `"`
 	}
+	slices.Sort(pairs)
 	return strings.TrimSuffix(f.Name+"{"+strings.Join(pairs, ",")+"}", "{}")
 }
 
