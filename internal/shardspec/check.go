@@ -36,21 +36,9 @@ func LockProblem(lock election.Lock) string {
 // Invalid says why the manager cannot act on a config that admission has let through, as the reason and message of a
 // condition. The reason is "" if it can.
 func Invalid(config *v1alpha1.ShardingConfig) (reason, message string) {
-	type field struct {
-		path     string
-		selector *metav1.LabelSelector
-	}
-	fields := []field{{"spec.selector", &config.Spec.Selector}}
-	if canary := config.Spec.Root.Canary; canary != nil {
-		fields = append(fields, field{"spec.root.canary.podSelector", canary.PodSelector}, field{"spec.root.canary.namespaceSelector", canary.NamespaceSelector})
-	}
-	for i, limit := range config.Spec.Limits {
-		fields = append(fields, field{fmt.Sprintf("spec.limits[%d].podSelector", i), limit.PodSelector},
-			field{fmt.Sprintf("spec.limits[%d].namespaceSelector", i), limit.NamespaceSelector})
-	}
-	for _, f := range fields {
-		if _, err := metav1.LabelSelectorAsSelector(f.selector); err != nil {
-			return "InvalidSelector", fmt.Sprintf("%s: %v", f.path, err)
+	for _, s := range Selectors(&config.Spec) {
+		if _, err := metav1.LabelSelectorAsSelector(s.Selector); err != nil {
+			return "InvalidSelector", fmt.Sprintf("%s: %v", s.Path, err)
 		}
 	}
 	if problem := LockProblem(LockOf(config)); problem != "" {

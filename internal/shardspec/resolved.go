@@ -2,9 +2,11 @@ package shardspec
 
 import (
 	"fmt"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
@@ -26,25 +28,39 @@ type Resolved struct {
 	Catalog apiresources.Catalog
 }
 
-// NamespaceSelectors returns, by shard, those that the spec has.
-func NamespaceSelectors(spec *v1alpha1.ShardingConfigSpec) map[string]*metav1.LabelSelector {
-	selectors := map[string]*metav1.LabelSelector{}
-	if canary := spec.Root.Canary; canary != nil && canary.NamespaceSelector != nil {
-		selectors[ownership.CanaryShard] = canary.NamespaceSelector
+// Selection is one of a spec's selectors.
+type Selection struct {
+	Selector *metav1.LabelSelector
+	Path     *field.Path
+	// NamespacesOf names the shard that it picks namespaces for. It is "" for a selector of pods.
+	NamespacesOf string
+}
+
+// Selectors returns those that a spec has.
+func Selectors(spec *v1alpha1.ShardingConfigSpec) []Selection {
+	all := []Selection{{Selector: &spec.Selector, Path: field.NewPath("spec", "selector")}}
+	add := func(shard string, path *field.Path, pods, namespaces *metav1.LabelSelector) {
+		all = append(all, Selection{pods, path.Child("podSelector"), ""}, Selection{namespaces, path.Child("namespaceSelector"), shard})
 	}
-	for _, limit := range spec.Limits {
-		if limit.NamespaceSelector != nil {
-			selectors[limit.Name] = limit.NamespaceSelector
-		}
+	if canary := spec.Root.Canary; canary != nil {
+		add(ownership.CanaryShard, field.NewPath("spec", "root", "canary"), canary.PodSelector, canary.NamespaceSelector)
 	}
-	return selectors
+	for i, limit := range spec.Limits {
+		add(limit.Name, field.NewPath("spec", "limits").Index(i), limit.PodSelector, limit.NamespaceSelector)
+	}
+	return slices.DeleteFunc(all, func(s Selection) bool { return s.Selector == nil })
+}
+
+// NamespaceSelectors returns those of them that pick namespaces.
+func NamespaceSelectors(spec *v1alpha1.ShardingConfigSpec) []Selection {
+	return slices.DeleteFunc(Selectors(spec), func(s Selection) bool { return s.NamespacesOf == "" })
 }
 
 // SelectNamespaces returns Resolved.Namespaces.
 func SelectNamespaces(spec *v1alpha1.ShardingConfigSpec, namespaces []metav1.PartialObjectMetadata) (map[string][]string, error) {
 	selected, total := map[string][]string{}, 0
-	for shard, text := range NamespaceSelectors(spec) {
-		selector := Selector(text)
+	for _, s := range NamespaceSelectors(spec) {
+		shard, selector := s.NamespacesOf, Selector(s.Selector)
 		for i := range namespaces {
 			if selector.Matches(labels.Set(namespaces[i].Labels)) {
 				selected[shard], total = append(selected[shard], namespaces[i].Name), total+1

@@ -63,8 +63,8 @@ func (r *reconciler) selectingNamespace(ctx context.Context, namespace client.Ob
 		return nil // The periodic pass will see the change.
 	}
 	for i := range configs.Items {
-		for _, selector := range shardspec.NamespaceSelectors(&configs.Items[i].Spec) {
-			if shardspec.Selector(selector).Matches(labels.Set(namespace.GetLabels())) {
+		for _, s := range shardspec.NamespaceSelectors(&configs.Items[i].Spec) {
+			if shardspec.Selector(s.Selector).Matches(labels.Set(namespace.GetLabels())) {
 				requests = append(requests, r.toPlan(ctx, &configs.Items[i])...)
 			}
 		}

@@ -2,9 +2,7 @@ package validate
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"net/http"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -31,18 +29,17 @@ type CacheFilters struct {
 
 // Handle implements admission.Handler.
 func (v *CacheFilters) Handle(ctx context.Context, req admission.Request) admission.Response {
-	var object v1alpha1.CacheFilter
-	if err := json.Unmarshal(req.Object.Raw, &object); err != nil {
-		return admission.Errored(http.StatusBadRequest, fmt.Errorf("read the CacheFilter: %w", err))
-	}
-	_, list, problems := trafficspec.Filter(&object)
-	found := verdict{problems: problems}
-	if len(problems) > 0 {
-		return found.respond(req, object.Name)
+	return judge(ctx, req, v.check)
+}
+
+func (v *CacheFilters) check(ctx context.Context, object, _ *v1alpha1.CacheFilter, found *verdict) error {
+	_, list, problems := trafficspec.Filter(object)
+	if found.problems = problems; len(problems) > 0 {
+		return nil
 	}
 	var others v1alpha1.CacheFilterList
-	if err := v.Reader.List(ctx, &others, client.InNamespace(req.Namespace)); err != nil {
-		return admission.Errored(http.StatusInternalServerError, fmt.Errorf("list the namespace's CacheFilters: %w", err))
+	if err := v.Reader.List(ctx, &others, client.InNamespace(found.Namespace)); err != nil {
+		return fmt.Errorf("list the namespace's CacheFilters: %w", err)
 	}
 	all := rules.Filters{}
 	for i := range others.Items {
@@ -55,12 +52,9 @@ func (v *CacheFilters) Handle(ctx context.Context, req admission.Request) admiss
 	catalog, err := apiresources.Discover(v.Discovery, nil)
 	for i := 0; err == nil && i < len(list); i++ {
 		found.checkNames(catalog, list[i].APIGroups, list[i].Resources, path.Index(i).Child("resources"))
-		err = v.checkFieldSelector(ctx, catalog, list[i], path.Index(i).Child("fieldSelector"), &found)
+		err = v.checkFieldSelector(ctx, catalog, list[i], path.Index(i).Child("fieldSelector"), found)
 	}
-	if err != nil {
-		return admission.Errored(http.StatusInternalServerError, err)
-	}
-	return found.respond(req, object.Name)
+	return err
 }
 
 // checkFieldSelector asks the apiserver, which alone knows the fields that a resource can be selected by.

@@ -1,7 +1,6 @@
 package validate
 
 import (
-	"context"
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -13,30 +12,24 @@ import (
 
 // checkLock refuses a lock that cannot be the operator's, or that another config has.
 // Pods that share a lock are one operator, and two configs would give each of its objects two writers.
-func (v *ShardingConfigs) checkLock(ctx context.Context, config *v1alpha1.ShardingConfig, found *verdict) error {
-	lock := shardspec.LockOf(config)
+func (found *verdict) checkLock(lock election.Lock, others []v1alpha1.ShardingConfig) {
 	path := field.NewPath("spec", "leaderElection", "name")
-	if lock.Kind == election.None {
-		return nil
-	}
 	if problem := shardspec.LockProblem(lock); problem != "" {
 		found.problems = append(found.problems, field.Invalid(path, lock.Name, problem))
-		return nil
+		return
 	}
-	var others v1alpha1.ShardingConfigList
-	if err := v.Reader.List(ctx, &others); err != nil {
-		return fmt.Errorf("list the other ShardingConfigs: %w", err)
-	}
-	for _, other := range others.Items {
-		if shardspec.LockOf(&other) != lock || (other.Namespace == config.Namespace && other.Name == config.Name) {
-			continue
+	for _, other := range others {
+		if lock.Kind != election.None && shardspec.LockOf(&other) == lock {
+			found.problems = append(found.problems, field.Invalid(path, lock.Name, fmt.Sprintf("the ShardingConfig %s/%s already shards this lock: %s",
+				other.Namespace, other.Name, unlessDeleted(&other, "select all of one operator's pods with one config"))))
 		}
-		advice := "select all of one operator's pods with one config"
-		if other.DeletionTimestamp != nil {
-			advice = "wait until its deletion has finished"
-		}
-		found.problems = append(found.problems, field.Invalid(path, lock.Name,
-			fmt.Sprintf("the ShardingConfig %s/%s already shards this lock: %s", other.Namespace, other.Name, advice)))
 	}
-	return nil
+}
+
+// unlessDeleted returns the advice on a clash with another config, if that is there to stay.
+func unlessDeleted(other *v1alpha1.ShardingConfig, advice string) string {
+	if other.DeletionTimestamp != nil {
+		return "wait until its deletion has finished"
+	}
+	return advice
 }

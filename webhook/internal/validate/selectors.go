@@ -15,69 +15,43 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
 )
 
 func (found *verdict) checkSelectors(spec *v1alpha1.ShardingConfigSpec) {
-	path := field.NewPath("spec")
-	found.checkPodSelector(&spec.Selector, path.Child("selector"))
-	if canary := spec.Root.Canary; canary != nil {
-		found.checkPodSelector(canary.PodSelector, path.Child("root", "canary", "podSelector"))
-		found.checkSelector(canary.NamespaceSelector, "namespace", path.Child("root", "canary", "namespaceSelector"))
-	}
-	for i, limit := range spec.Limits {
-		found.checkPodSelector(limit.PodSelector, path.Child("limits").Index(i).Child("podSelector"))
-		found.checkSelector(limit.NamespaceSelector, "namespace", path.Child("limits").Index(i).Child("namespaceSelector"))
-	}
-}
-
-// checkSelector takes an optional selector of some kind of object.
-func (found *verdict) checkSelector(selector *metav1.LabelSelector, kind string, path *field.Path) {
-	found.problems = append(found.problems, metavalidation.ValidateLabelSelector(selector, metavalidation.LabelSelectorValidationOptions{}, path)...)
-	if selector != nil && len(selector.MatchLabels)+len(selector.MatchExpressions) == 0 {
-		found.problems = append(found.problems, field.Required(path, "an empty selector would take every "+kind+": name a label, or leave it out"))
-	}
-}
-
-func (found *verdict) checkPodSelector(selector *metav1.LabelSelector, path *field.Path) {
-	if selector == nil {
-		return
-	}
-	found.checkSelector(selector, "pod", path)
-	_, byShard := selector.MatchLabels[podspec.ShardLabel]
-	if byShard || slices.ContainsFunc(selector.MatchExpressions, func(e metav1.LabelSelectorRequirement) bool { return e.Key == podspec.ShardLabel }) {
-		found.problems = append(found.problems, field.Forbidden(path, podspec.ShardLabel+" is set only after a pod has been selected: use a label of the pod template"))
+	for _, s := range shardspec.Selectors(spec) {
+		found.problems = append(found.problems, metavalidation.ValidateLabelSelector(s.Selector, metavalidation.LabelSelectorValidationOptions{}, s.Path)...)
+		_, byShard := s.Selector.MatchLabels[podspec.ShardLabel]
+		byShard = byShard || slices.ContainsFunc(s.Selector.MatchExpressions, func(e metav1.LabelSelectorRequirement) bool { return e.Key == podspec.ShardLabel })
+		switch empty := len(s.Selector.MatchLabels)+len(s.Selector.MatchExpressions) == 0; {
+		case empty && s.NamespacesOf != "":
+			found.problems = append(found.problems, field.Required(s.Path, "an empty selector would take every namespace: name a label, or leave it out"))
+		case empty:
+			found.problems = append(found.problems, field.Required(s.Path, "an empty selector would take every pod: name a label, or leave it out"))
+		case byShard && s.NamespacesOf == "":
+			found.problems = append(found.problems, field.Forbidden(s.Path, podspec.ShardLabel+" is set only after a pod has been selected: use a label of the pod template"))
+		}
 	}
 }
 
 // checkOverlap refuses a config that shares a pod with another, or is bound to. Selectors on
 // unrelated labels could always meet in some future pod, and are let through.
-func (v *ShardingConfigs) checkOverlap(ctx context.Context, namespace string, config *v1alpha1.ShardingConfig, found *verdict) error {
-	own, err := metav1.LabelSelectorAsSelector(&config.Spec.Selector)
-	if err != nil {
-		return err
-	}
-	var others v1alpha1.ShardingConfigList
-	if err := v.Reader.List(ctx, &others, client.InNamespace(namespace)); err != nil {
-		return fmt.Errorf("list the other ShardingConfigs: %w", err)
-	}
-	for _, other := range others.Items {
+func (v *ShardingConfigs) checkOverlap(ctx context.Context, config *v1alpha1.ShardingConfig, neighbours []v1alpha1.ShardingConfig, found *verdict) error {
+	own := shardspec.Selector(&config.Spec.Selector)
+	for _, other := range neighbours {
 		theirs, err := metav1.LabelSelectorAsSelector(&other.Spec.Selector)
-		if err != nil || other.Name == config.Name {
+		if err != nil {
 			continue
 		}
-		shared, err := v.sharedPods(ctx, namespace, own, theirs)
+		shared, err := v.sharedPods(ctx, config.Namespace, own, theirs)
 		if err != nil {
 			return err
 		}
-		if shared == "" {
-			continue
+		if shared != "" {
+			found.problems = append(found.problems, field.Invalid(field.NewPath("spec", "selector"), own.String(), fmt.Sprintf(
+				"the ShardingConfig %q also selects %s, and a pod can have only one: %s",
+				other.Name, shared, unlessDeleted(&other, "narrow one of the selectors, or edit that config instead"))))
 		}
-		advice := "narrow one of the selectors, or edit that config instead"
-		if other.DeletionTimestamp != nil {
-			advice = "wait until its deletion has finished"
-		}
-		found.problems = append(found.problems, field.Invalid(field.NewPath("spec", "selector"), own.String(),
-			fmt.Sprintf("the ShardingConfig %q also selects %s, and a pod can have only one: %s", other.Name, shared, advice)))
 	}
 	return nil
 }

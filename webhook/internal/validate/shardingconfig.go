@@ -1,17 +1,12 @@
-// Package validate checks at admission what a CRD's schema cannot.
 package validate
 
 import (
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
-	"net/http"
+	"slices"
 
-	admissionv1 "k8s.io/api/admission/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/client-go/discovery"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
@@ -32,62 +27,39 @@ type ShardingConfigs struct {
 	Serving   *serving.Finder
 }
 
-// verdict gathers the findings on one config.
-type verdict struct {
-	problems field.ErrorList
-	warnings []string
-}
-
 // Handle implements admission.Handler.
 func (v *ShardingConfigs) Handle(ctx context.Context, req admission.Request) admission.Response {
-	var config, old v1alpha1.ShardingConfig
-	if err := json.Unmarshal(req.Object.Raw, &config); err != nil {
-		return admission.Errored(http.StatusBadRequest, fmt.Errorf("read the ShardingConfig: %w", err))
-	}
-	config.Namespace = req.Namespace
-	updating := req.Operation == admissionv1.Update && json.Unmarshal(req.OldObject.Raw, &old) == nil
-	if updating && equality.Semantic.DeepEqual(config.Spec, old.Spec) {
-		return admission.Allowed("")
-	}
+	return judge(ctx, req, v.check)
+}
 
-	var found verdict
+func (v *ShardingConfigs) check(ctx context.Context, config, old *v1alpha1.ShardingConfig, found *verdict) error {
+	if config.Namespace = found.Namespace; found.updating && equality.Semantic.DeepEqual(config.Spec, old.Spec) {
+		return nil
+	}
+	var all v1alpha1.ShardingConfigList
+	catalog, err := apiresources.Discover(v.Discovery, nil)
+	if err := errors.Join(err, v.Reader.List(ctx, &all)); err != nil {
+		return fmt.Errorf("read the cluster's resources and ShardingConfigs: %w", err)
+	}
+	others := slices.DeleteFunc(all.Items, func(c v1alpha1.ShardingConfig) bool { return c.Namespace == config.Namespace && c.Name == config.Name })
+	neighbours := slices.DeleteFunc(slices.Clone(others), func(c v1alpha1.ShardingConfig) bool { return c.Namespace != config.Namespace })
+
 	found.checkSelectors(&config.Spec)
 	// The selector is immutable, and a clash that arose later must not block the edit that eases it.
-	if !updating && len(found.problems) == 0 {
-		if err := v.checkOverlap(ctx, req.Namespace, &config, &found); err != nil {
-			return admission.Errored(http.StatusInternalServerError, err)
+	if !found.updating && len(found.problems) == 0 {
+		if err := v.checkOverlap(ctx, config, neighbours, found); err != nil {
+			return err
 		}
 	}
-	if !updating || shardspec.LockOf(&config) != shardspec.LockOf(&old) {
-		if err := v.checkLock(ctx, &config, &found); err != nil {
-			return admission.Errored(http.StatusInternalServerError, err)
-		}
+	if !found.updating || shardspec.LockOf(config) != shardspec.LockOf(old) {
+		found.checkLock(shardspec.LockOf(config), others)
 	}
-	if err := v.checkSize(ctx, &config, &old, &found); err != nil {
-		return admission.Errored(http.StatusInternalServerError, err)
-	}
-	catalog, err := apiresources.Discover(v.Discovery, nil)
-	if err != nil {
-		return admission.Errored(http.StatusInternalServerError, err)
-	}
+	found.checkSize(config, old, neighbours)
 	resources := found.checkResources(&config.Spec, &old.Spec, catalog)
 	found.checkLag(&config.Spec)
 	found.checkKeys(&config.Spec, catalog)
 	found.checkMissing(&config.Spec, &old.Spec)
-	v.checkServing(ctx, &config, &found)
+	v.checkServing(ctx, config, found)
 	found.warnings = append(found.warnings, shardspec.Warnings(&config.Spec, catalog)...)
-	if err := v.checkAuthor(ctx, req.UserInfo, append(neededAccess(shardspec.LockOf(&config), resources), undoAccess(&config)...), &found); err != nil {
-		return admission.Errored(http.StatusInternalServerError, err)
-	}
-
-	return found.respond(req, config.Name)
-}
-
-func (found *verdict) respond(req admission.Request, name string) admission.Response {
-	response := admission.Allowed("")
-	if len(found.problems) > 0 {
-		status := apierrors.NewInvalid(schema.GroupKind{Group: req.Kind.Group, Kind: req.Kind.Kind}, name, found.problems).Status()
-		response = admission.Response{AdmissionResponse: admissionv1.AdmissionResponse{Result: &status}}
-	}
-	return response.WithWarnings(found.warnings...)
+	return v.checkAuthor(ctx, found.UserInfo, append(neededAccess(shardspec.LockOf(config), resources), undoAccess(config)...), found)
 }

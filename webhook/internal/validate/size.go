@@ -2,12 +2,10 @@ package validate
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
@@ -24,19 +22,13 @@ const (
 
 // checkSize refuses a config that could fill the ledger, which would stall every operator of the namespace.
 // An edit that adds nothing always passes.
-func (v *ShardingConfigs) checkSize(ctx context.Context, config, old *v1alpha1.ShardingConfig, found *verdict) error {
+func (found *verdict) checkSize(config, old *v1alpha1.ShardingConfig, neighbours []v1alpha1.ShardingConfig) {
 	total := layoutBytes(&config.Spec)
 	if total <= layoutBytes(&old.Spec) {
-		return nil
+		return
 	}
-	var others v1alpha1.ShardingConfigList
-	if err := v.Reader.List(ctx, &others, client.InNamespace(config.Namespace)); err != nil {
-		return fmt.Errorf("list the other ShardingConfigs: %w", err)
-	}
-	for _, other := range others.Items {
-		if other.Name != config.Name {
-			total += layoutBytes(&other.Spec)
-		}
+	for _, other := range neighbours {
+		total += layoutBytes(&other.Spec)
 	}
 	if total > ledger.MaxLayoutBytes {
 		found.problems = append(found.problems, field.Forbidden(field.NewPath("spec"), fmt.Sprintf(
@@ -44,7 +36,6 @@ func (v *ShardingConfigs) checkSize(ctx context.Context, config, old *v1alpha1.S
 				"shorten lists of namespaces with *, and give each entry of resources only the apiGroups that it needs",
 			config.Namespace, (total+1023)>>10, ledger.MaxLayoutBytes>>10)))
 	}
-	return nil
 }
 
 // layoutBytes is no less than the spec's ownership.Layout takes, where each group is paired with each resource of its entry.

@@ -2,13 +2,10 @@ package validate
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 
-	admissionv1 "k8s.io/api/admission/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/client-go/discovery"
@@ -30,7 +27,6 @@ type Traffic struct {
 
 // trafficObject is what the checks need of either kind.
 type trafficObject struct {
-	name     string
 	size     int
 	list     *field.Path
 	matches  []rules.Match
@@ -39,7 +35,7 @@ type trafficObject struct {
 
 func describeBreaker(object *v1alpha1.CircuitBreaker) trafficObject {
 	entry, problems := trafficspec.Breaker(object)
-	described := trafficObject{name: object.Name, size: trafficspec.Size(entry), list: field.NewPath("spec", "rules"), problems: problems}
+	described := trafficObject{size: trafficspec.Size(entry), list: field.NewPath("spec", "rules"), problems: problems}
 	for _, rule := range entry.Rules {
 		described.matches = append(described.matches, rule.Match)
 	}
@@ -48,48 +44,35 @@ func describeBreaker(object *v1alpha1.CircuitBreaker) trafficObject {
 
 func describeInjection(object *v1alpha1.FaultInjection) trafficObject {
 	entry, problems := trafficspec.Injection(object)
-	described := trafficObject{name: object.Name, size: trafficspec.Size(entry), list: field.NewPath("spec", "faults"), problems: problems}
+	described := trafficObject{size: trafficspec.Size(entry), list: field.NewPath("spec", "faults"), problems: problems}
 	for _, fault := range entry.Faults {
 		described.matches = append(described.matches, fault.Match)
 	}
 	return described
 }
 
-// readTraffic returns a request's object and, for an update, the one that it replaces.
-func readTraffic[T v1alpha1.CircuitBreaker | v1alpha1.FaultInjection](req admission.Request, describe func(*T) trafficObject) (object, old trafficObject, err error) {
-	var after, before T
-	if err := json.Unmarshal(req.Object.Raw, &after); err != nil {
-		return object, old, fmt.Errorf("read the %s: %w", req.Kind.Kind, err)
-	}
-	if req.Operation == admissionv1.Update && json.Unmarshal(req.OldObject.Raw, &before) == nil {
-		old = describe(&before)
-	}
-	return describe(&after), old, nil
-}
-
 // Handle implements admission.Handler.
 func (v *Traffic) Handle(ctx context.Context, req admission.Request) admission.Response {
-	var object, old trafficObject
-	var err error
 	if req.Kind.Kind == "CircuitBreaker" {
-		object, old, err = readTraffic(req, describeBreaker)
-	} else {
-		object, old, err = readTraffic(req, describeInjection)
+		return judge(ctx, req, checkTraffic(v, describeBreaker))
 	}
-	if err != nil {
-		return admission.Errored(http.StatusBadRequest, err)
+	return judge(ctx, req, checkTraffic(v, describeInjection))
+}
+
+func checkTraffic[T v1alpha1.CircuitBreaker | v1alpha1.FaultInjection](v *Traffic, describe func(*T) trafficObject) func(context.Context, *T, *T, *verdict) error {
+	return func(ctx context.Context, after, before *T, found *verdict) (err error) {
+		object, old := describe(after), trafficObject{}
+		if found.problems = object.problems; found.updating {
+			old = describe(before)
+		}
+		if object.size > old.size {
+			err = v.checkSize(ctx, found.Namespace, object, old, found)
+		}
+		if err == nil && len(found.problems) == 0 && !equality.Semantic.DeepEqual(object.matches, old.matches) {
+			err = v.checkMatches(object, found)
+		}
+		return err
 	}
-	found := verdict{problems: object.problems}
-	if object.size > old.size {
-		err = v.checkSize(ctx, req.Namespace, object, old, &found)
-	}
-	if err == nil && len(found.problems) == 0 && !equality.Semantic.DeepEqual(object.matches, old.matches) {
-		err = v.checkMatches(object, &found)
-	}
-	if err != nil {
-		return admission.Errored(http.StatusInternalServerError, err)
-	}
-	return found.respond(req, object.name)
 }
 
 func (v *Traffic) checkSize(ctx context.Context, namespace string, object, old trafficObject, found *verdict) error {
