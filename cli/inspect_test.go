@@ -21,10 +21,8 @@ import (
 
 func (f *fixture) acknowledge(pod *corev1.Pod, ack ledger.Ack, report ledger.Report) {
 	f.create(pod)
-	encoded, err := ack.Encode()
-	require.NoError(f, err)
-	reported, err := report.Encode()
-	require.NoError(f, err)
+	encoded := ack.Encode()
+	reported := report.Encode()
 	lease := &coordinationv1.Lease{ObjectMeta: f.meta(ledger.AckLeaseName(string(pod.UID)))}
 	lease.Labels, lease.Annotations = map[string]string{podspec.ManagedLabel: "ack"}, map[string]string{ledger.AckAnnotation: encoded, ledger.ReportAnnotation: reported}
 	f.create(lease)

@@ -95,8 +95,7 @@ func (n namespace) acknowledge(pod *corev1.Pod, ack ledger.Ack) {
 	n.await(func(c *assert.CollectT) {
 		var lease coordinationv1.Lease
 		require.NoError(c, n.get(ledger.AckLeaseName(string(pod.UID)), &lease))
-		text, err := ack.Encode()
-		require.NoError(c, err)
+		text := ack.Encode()
 		lease.Annotations = map[string]string{ledger.AckAnnotation: text}
 		require.NoError(c, n.Update(n.t.Context(), &lease))
 	})

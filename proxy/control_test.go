@@ -163,10 +163,8 @@ func TestSealedPodNeverServes(t *testing.T) {
 	ack, lease := p.ack(), p.lease()
 	require.True(t, ack.Stopped)
 	ack.Sealed = true
-	var err error
-	lease.Annotations[ledger.AckAnnotation], err = ack.Ack.Encode()
-	require.NoError(t, err)
-	_, err = m.admin.CoordinationV1().Leases(m.ns).Update(t.Context(), lease, metav1.UpdateOptions{})
+	lease.Annotations[ledger.AckAnnotation] = ack.Ack.Encode()
+	_, err := m.admin.CoordinationV1().Leases(m.ns).Update(t.Context(), lease, metav1.UpdateOptions{})
 	require.NoError(t, err)
 
 	p.start()

@@ -144,7 +144,7 @@ func (k *Keeper) sync(ctx context.Context) error {
 
 	s, now := decode(secret), time.Now()
 	var published time.Duration
-	if bytes.Equal(k.published, s.bundle()) && trustOnly(configurations, s.bundle()) {
+	if bytes.Equal(k.published, s.bundle()) && len(outdated(configurations, s.bundle())) == 0 {
 		published = now.Sub(k.publishedSince)
 	}
 	if next := s.due(k.options, now, published); next != rest {

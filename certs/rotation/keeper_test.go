@@ -24,6 +24,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"ctrlmesh.dev/ctrlmesh/internal/testenv"
+	"ctrlmesh.dev/ctrlmesh/internal/webhooks"
 )
 
 var env = testenv.New(testenv.WithExternalNames())
@@ -80,11 +81,11 @@ func newMesh(t *testing.T, options Options) *mesh {
 	}
 	configurations := m.client.AdmissionregistrationV1().MutatingWebhookConfigurations()
 	_, err = configurations.Create(t.Context(), &admissionv1.MutatingWebhookConfiguration{
-		ObjectMeta: metav1.ObjectMeta{Name: injectConfiguration}, Webhooks: []admissionv1.MutatingWebhook{hook},
+		ObjectMeta: metav1.ObjectMeta{Name: webhooks.InjectConfiguration}, Webhooks: []admissionv1.MutatingWebhook{hook},
 	}, metav1.CreateOptions{})
 	require.NoError(t, err)
 	t.Cleanup(func() {
-		assert.NoError(t, configurations.Delete(context.Background(), injectConfiguration, metav1.DeleteOptions{}))
+		assert.NoError(t, configurations.Delete(context.Background(), webhooks.InjectConfiguration, metav1.DeleteOptions{}))
 	})
 	return m
 }
@@ -151,7 +152,7 @@ func (m *mesh) waitNewCertificate(old []byte) []byte {
 func (m *mesh) setBundle(bundle []byte) {
 	configurations := m.client.AdmissionregistrationV1().MutatingWebhookConfigurations()
 	require.EventuallyWithT(m.t, func(t *assert.CollectT) {
-		configuration, err := configurations.Get(m.t.Context(), injectConfiguration, metav1.GetOptions{})
+		configuration, err := configurations.Get(m.t.Context(), webhooks.InjectConfiguration, metav1.GetOptions{})
 		require.NoError(t, err)
 		configuration.Webhooks[0].ClientConfig.CABundle = bundle
 		_, err = configurations.Update(m.t.Context(), configuration, metav1.UpdateOptions{})
@@ -161,7 +162,7 @@ func (m *mesh) setBundle(bundle []byte) {
 
 func (m *mesh) waitTrustedCAs(want int) {
 	require.EventuallyWithT(m.t, func(t *assert.CollectT) {
-		configuration, err := m.client.AdmissionregistrationV1().MutatingWebhookConfigurations().Get(m.t.Context(), injectConfiguration, metav1.GetOptions{})
+		configuration, err := m.client.AdmissionregistrationV1().MutatingWebhookConfigurations().Get(m.t.Context(), webhooks.InjectConfiguration, metav1.GetOptions{})
 		require.NoError(t, err)
 		require.Equal(t, want, bytes.Count(configuration.Webhooks[0].ClientConfig.CABundle, []byte("BEGIN CERTIFICATE")))
 	}, patience, tick)

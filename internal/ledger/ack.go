@@ -47,12 +47,9 @@ type Ack struct {
 }
 
 // Encode returns the value of AckAnnotation.
-func (a *Ack) Encode() (string, error) {
-	data, err := json.Marshal(a)
-	if err != nil {
-		return "", fmt.Errorf("encode acknowledgement: %w", err)
-	}
-	return string(data), nil
+func (a *Ack) Encode() string {
+	data, _ := json.Marshal(a) // Strings, integers and times of this era always encode.
+	return string(data)
 }
 
 // DecodeAck reads a Lease's annotations. It returns nil if the proxy has not written yet.

@@ -133,9 +133,9 @@ const SilenceProblem = "the operator runs and has sent nothing through its sidec
 	"the mesh, and no rule applies to it: have it use the in-cluster configuration, or set ctrlmesh.dev/redirect: iptables"
 
 // Encode returns the value of ReportAnnotation.
-func (r *Report) Encode() (string, error) {
-	data, err := json.Marshal(r)
-	return string(data), err
+func (r *Report) Encode() string {
+	data, _ := json.Marshal(r) // Strings, integers and times of this era always encode.
+	return string(data)
 }
 
 // DecodeReport reads a Lease's annotations. A sidecar of ProtocolKeys has its report inside its acknowledgement.

@@ -77,6 +77,11 @@ func Running(pod *corev1.Pod) bool {
 	return len(statuses) > 0 && !slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool { return s.State.Running == nil })
 }
 
+// SidecarRuns reports whether the proxy's container does.
+func SidecarRuns(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.InitContainerStatuses, func(s corev1.ContainerStatus) bool { return s.Name == podspec.ProxyContainer && s.State.Running != nil })
+}
+
 // Is reports whether one of a pod's conditions is true.
 func Is(pod *corev1.Pod, kind corev1.PodConditionType) bool {
 	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind && c.Status == corev1.ConditionTrue })

@@ -11,6 +11,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
+	"ctrlmesh.dev/ctrlmesh/internal/wakeup"
 )
 
 // Snapshot is the entry in force. It never changes.
@@ -32,7 +33,7 @@ func (s Snapshot) Lock() (election.Lock, bool) {
 // State is safe for concurrent use.
 type State struct {
 	now     func() time.Time
-	changed chan struct{}
+	changed wakeup.Signal
 
 	mu       sync.Mutex
 	snapshot Snapshot
@@ -60,19 +61,14 @@ type previousRun struct {
 
 // New returns the state of a proxy that has no entry yet.
 func New(now func() time.Time) *State {
-	return &State{now: now, changed: make(chan struct{}, 1), writes: newWrites(), reads: newReads()}
+	return &State{now: now, changed: wakeup.NewSignal(), writes: newWrites(), reads: newReads()}
 }
 
 // Changed receives when the acknowledgement may have changed.
 func (s *State) Changed() <-chan struct{} { return s.changed }
 
 // Notify makes Changed receive. It never blocks.
-func (s *State) Notify() {
-	select {
-	case s.changed <- struct{}{}:
-	default:
-	}
-}
+func (s *State) Notify() { s.changed.Send() }
 
 // Snapshot returns the entry in force.
 func (s *State) Snapshot() Snapshot {

@@ -21,11 +21,17 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
 )
 
-// The mesh's own injection: its configuration, the webhook that fails closed, and the one for pods that must not wait.
+// The mesh's own webhook configurations.
 const (
-	InjectConfiguration = "ctrlmesh-inject"
-	Strict              = "inject.ctrlmesh.dev"
-	Lenient             = "needed-by-the-manager.ctrlmesh.dev"
+	InjectConfiguration   = "ctrlmesh-inject"
+	SlotsConfiguration    = "ctrlmesh-slots"
+	ValidateConfiguration = "ctrlmesh-validate"
+)
+
+// Injection has a webhook that fails closed, and one for pods that must not wait.
+const (
+	Strict  = "inject.ctrlmesh.dev"
+	Lenient = "needed-by-the-manager.ctrlmesh.dev"
 )
 
 // ManagerLabels are those of the manager's pods.

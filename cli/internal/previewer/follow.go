@@ -17,9 +17,11 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/cli/internal/tunnel"
 	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/meshpod"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/preview"
 	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
+	"ctrlmesh.dev/ctrlmesh/internal/wakeup"
 )
 
 // settleTime is how long an operator must have been quiet for an edit to reach it as news.
@@ -34,10 +36,8 @@ var hopeless = []string{"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull",
 func (p *Previewer) follow(ctx context.Context, copies []*Copy) error {
 	begun, told := time.Now(), time.Now()
 	for done := false; !done; {
-		select {
-		case <-ctx.Done():
+		if !wakeup.Sleep(ctx, pollInterval) {
 			return errors.New("interrupted; nothing was changed")
-		case <-time.After(pollInterval):
 		}
 		done = true
 		running, changes, patience := 0, 0, p.options.quiet
@@ -110,7 +110,7 @@ func (p *Previewer) look(ctx context.Context, c *Copy, begun time.Time, brief bo
 	} else if c.started.IsZero() && (time.Since(begun) > startTimeout || pod.Status.Phase == corev1.PodFailed) {
 		return fmt.Errorf("did not start: %s", whyPending(pod))
 	}
-	if !slices.ContainsFunc(pod.Status.InitContainerStatuses, func(s corev1.ContainerStatus) bool { return s.Name == podspec.ProxyContainer && s.State.Running != nil }) {
+	if !meshpod.SidecarRuns(pod) {
 		return nil
 	}
 	if c.tunnel == nil {

@@ -15,11 +15,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
+	"ctrlmesh.dev/ctrlmesh/internal/wakeup"
 )
 
 // Scope returns the namespace to list in.
@@ -111,8 +114,7 @@ func (c *Session) Complete(kind schema.GroupVersionKind) cobra.CompletionFunc {
 }
 
 func Selects(selector *metav1.LabelSelector, set map[string]string) bool {
-	parsed, err := metav1.LabelSelectorAsSelector(selector)
-	return err == nil && parsed.Matches(labels.Set(set))
+	return shardspec.Selector(selector).Matches(labels.Set(set))
 }
 
 func AddTimeout(cmd *cobra.Command, timeout *time.Duration, initial time.Duration) {
@@ -131,11 +133,8 @@ func Await(ctx context.Context, timeout time.Duration, pending func() (string, e
 			return err
 		case timeout > 0 && time.Since(start) > timeout:
 			return fmt.Errorf("gave up after %s: %s", timeout, what)
-		}
-		select {
-		case <-ctx.Done():
+		case !wakeup.Sleep(ctx, pollInterval):
 			return fmt.Errorf("interrupted: %s", what)
-		case <-time.After(pollInterval):
 		}
 	}
 }
@@ -219,4 +218,25 @@ func (c *Session) FindResource(text string) (string, error) {
 	}
 	found, err := catalog.Find(strings.TrimSpace(text))
 	return Object{APIResource: found}.Resource(), err
+}
+
+// Answer is what one pod has said, and when, or why it has not.
+type Answer[T any] struct {
+	Pod   *corev1.Pod
+	Value T
+	At    time.Time
+	Err   error
+}
+
+// AskEach asks several pods at a time, and gives each 15 s.
+func AskEach[T any](ctx context.Context, pods []corev1.Pod, ask func(context.Context, *corev1.Pod) (T, error)) []Answer[T] {
+	const parallel, timeout = 16, 15 * time.Second
+	answers := make([]Answer[T], len(pods))
+	workqueue.ParallelizeUntil(context.WithoutCancel(ctx), parallel, len(pods), func(i int) {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		value, err := ask(ctx, &pods[i])
+		answers[i] = Answer[T]{&pods[i], value, time.Now(), err}
+	})
+	return answers
 }

@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
+	"ctrlmesh.dev/ctrlmesh/internal/webhooks"
 	"ctrlmesh.dev/ctrlmesh/manifests"
 )
 
@@ -67,11 +68,10 @@ const (
 	DefaultMeshNamespace = "ctrlmesh-system"
 	ManagerName          = "ctrlmesh-manager"
 	BackfillRoleName     = "ctrlmesh-backfill"
-	InjectWebhookName    = "ctrlmesh-inject"
 	proxyImageFlag       = "--proxy-image="
 )
 
-var ManagerLabels = client.MatchingLabels{"app.kubernetes.io/name": "ctrlmesh"}
+var ManagerLabels = client.MatchingLabels(webhooks.ManagerLabels)
 
 // MeshNamespace finds where the mesh is installed, which a Helm release may choose.
 func (c *Session) MeshNamespace(ctx context.Context) string {

@@ -16,7 +16,6 @@ import (
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -24,14 +23,13 @@ import (
 	"ctrlmesh.dev/ctrlmesh/cli/internal/session"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
+	"ctrlmesh.dev/ctrlmesh/internal/wakeup"
 )
 
 const (
 	requestsMetric  = "ctrlmesh_proxy_requests_total"
 	lagMetric       = "ctrlmesh_proxy_reconcile_lag_seconds"
 	unchangedMetric = "ctrlmesh_proxy_unchanged_writes_total"
-	scrapeTimeout   = 10 * time.Second
-	parallelScrapes = 16
 )
 
 type topReport struct {
@@ -125,10 +123,8 @@ func Command(s *session.Session) *cobra.Command {
 				} else if ctx.Err() == nil {
 					c.Say("warning: %v", err)
 				}
-				select {
-				case <-ctx.Done():
+				if !wakeup.Sleep(ctx, interval) {
 					return nil
-				case <-time.After(interval):
 				}
 			}
 		}),
@@ -148,26 +144,13 @@ func (c *command) sampleAll(ctx context.Context, all bool, args []string) (map[t
 	if len(pods) == 0 {
 		return nil, nil, errors.New(strings.TrimSuffix(session.NothingMeshed(c.Scope(all)), "."))
 	}
-	counts, times, failures := make([]map[series]float64, len(pods)), make([]time.Time, len(pods)), make([]error, len(pods))
-	var scrapes errgroup.Group
-	scrapes.SetLimit(parallelScrapes)
-	for i := range pods {
-		scrapes.Go(func() error {
-			counts[i], failures[i] = c.scrape(ctx, &pods[i])
-			times[i] = time.Now()
-			return ctx.Err()
-		})
-	}
-	if err := scrapes.Wait(); err != nil {
-		return nil, nil, err
-	}
 	samples := map[types.UID]sample{}
-	for i := range pods {
-		if failures[i] != nil {
-			c.Say("warning: the pod %s is left out: %v", session.Identify(&pods[i]), failures[i])
-			continue
+	for _, answer := range session.AskEach(ctx, pods, c.scrape) {
+		if answer.Err == nil {
+			samples[answer.Pod.UID] = sample{operatorOf(answer.Pod, configs), answer.At, answer.Value}
+		} else if ctx.Err() == nil {
+			c.Say("warning: the pod %s is left out: %v", session.Identify(answer.Pod), answer.Err)
 		}
-		samples[pods[i].UID] = sample{operatorOf(&pods[i], configs), times[i], counts[i]}
 	}
 	if len(samples) == 0 {
 		return nil, nil, errors.New("no sidecar answered: top needs `get` on pods/proxy, and a route from the apiserver to the pods")
@@ -196,8 +179,6 @@ func operatorOf(pod *corev1.Pod, configs []v1alpha1.ShardingConfig) string {
 
 // scrape reads a sidecar's metrics through the apiserver.
 func (c *command) scrape(ctx context.Context, pod *corev1.Pod) (map[series]float64, error) {
-	ctx, cancel := context.WithTimeout(ctx, scrapeTimeout)
-	defer cancel()
 	for _, container := range pod.Spec.InitContainers {
 		for _, port := range container.Ports {
 			if port.Name != podspec.AdminPortName {

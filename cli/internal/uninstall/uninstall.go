@@ -19,6 +19,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/cli/internal/session"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+	"ctrlmesh.dev/ctrlmesh/internal/webhooks"
 )
 
 // uninstaller's steps can each run twice, so an uninstall that was cut short is finished by the next.
@@ -212,7 +213,7 @@ func (u *uninstaller) stopManager(ctx context.Context) error {
 }
 
 func (u *uninstaller) stopInjecting(ctx context.Context) error {
-	return client.IgnoreNotFound(u.Delete(ctx, &admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: session.InjectWebhookName}}))
+	return client.IgnoreNotFound(u.Delete(ctx, &admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: webhooks.InjectConfiguration}}))
 }
 
 func (u *uninstaller) deleteMesh(ctx context.Context) error {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"path"
-	"slices"
 	"strings"
 	"time"
 
@@ -72,11 +71,4 @@ func (e entry) outcome() string {
 		text += fmt.Sprintf(", and %d more like it", e.Repeats)
 	}
 	return text
-}
-
-// hasJournal reports whether a pod's sidecar runs.
-func hasJournal(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.InitContainerStatuses, func(s corev1.ContainerStatus) bool {
-		return s.Name == podspec.ProxyContainer && s.State.Running != nil
-	})
 }

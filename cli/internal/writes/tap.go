@@ -16,6 +16,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/cli/internal/session"
 	"ctrlmesh.dev/ctrlmesh/cli/internal/tunnel"
 	"ctrlmesh.dev/ctrlmesh/internal/journal"
+	"ctrlmesh.dev/ctrlmesh/internal/meshpod"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 )
 
@@ -110,7 +111,7 @@ func (t *tap) look(ctx context.Context) error {
 	pods, err := t.MeshedPods(ctx, t.Namespace)
 	for i := range pods {
 		pod, filter := &pods[i], t.filter
-		if t.open[pod.UID] || !t.workload.Owns(pod) || !hasJournal(pod) {
+		if t.open[pod.UID] || !t.workload.Owns(pod) || !meshpod.SidecarRuns(pod) {
 			continue
 		}
 		if _, again := t.tried[pod.UID]; again {

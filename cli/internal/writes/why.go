@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,11 +19,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/cli/internal/tunnel"
 	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
 	"ctrlmesh.dev/ctrlmesh/internal/journal"
-)
-
-const (
-	askTimeout   = 15 * time.Second
-	parallelAsks = 16
+	"ctrlmesh.dev/ctrlmesh/internal/meshpod"
 )
 
 type whyReport struct {
@@ -99,31 +94,22 @@ func whyCommand(s *session.Session) *cobra.Command {
 }
 
 func askAll(ctx context.Context, s *session.Session, pods []corev1.Pod, filter journal.Filter) *whyReport {
-	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !hasJournal(&pod) })
-	answers, failures := make([]journal.Recent, len(pods)), make([]error, len(pods))
-	var asks errgroup.Group
-	asks.SetLimit(parallelAsks)
-	for i := range pods {
-		asks.Go(func() error {
-			ctx, cancel := context.WithTimeout(ctx, askTimeout)
-			defer cancel()
-			answers[i], failures[i] = tunnel.Ask[journal.Recent](ctx, s.Config, s.Clientset, &pods[i], journal.RecentPath+filter.Query())
-			return nil
-		})
-	}
-	_ = asks.Wait() // Each failure is reported with its pod.
+	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !meshpod.SidecarRuns(&pod) })
+	answers := session.AskEach(ctx, pods, func(ctx context.Context, pod *corev1.Pod) (journal.Recent, error) {
+		return tunnel.Ask[journal.Recent](ctx, s.Config, s.Clientset, pod, journal.RecentPath+filter.Query())
+	})
 	report := &whyReport{
 		Object: filter.Resource + " " + path.Join(filter.Namespace, filter.Name), Entries: []entry{}, Journals: map[string]time.Time{}, Unread: map[string]string{},
 	}
-	for i := range pods {
-		name := session.Identify(&pods[i]).String()
-		if failures[i] != nil {
-			report.Unread[name] = failures[i].Error()
+	for _, answer := range answers {
+		name := session.Identify(answer.Pod).String()
+		if answer.Err != nil {
+			report.Unread[name] = answer.Err.Error()
 			continue
 		}
-		report.Journals[name] = answers[i].Since
-		for _, e := range answers[i].Entries {
-			report.Entries = append(report.Entries, entryOf(&pods[i], e))
+		report.Journals[name] = answer.Value.Since
+		for _, e := range answer.Value.Entries {
+			report.Entries = append(report.Entries, entryOf(answer.Pod, e))
 		}
 	}
 	slices.SortStableFunc(report.Entries, func(a, b entry) int { return a.Time.Compare(b.Time) })

@@ -28,6 +28,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
 	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
+	"ctrlmesh.dev/ctrlmesh/internal/wakeup"
 )
 
 const (
@@ -48,8 +49,8 @@ type Backfill struct {
 	limiter   *rate.Limiter
 	resources *apiresources.Cache
 
-	resync   signal // the configs, the webhooks or the cluster's resources may have changed
-	progress signal // a labeller's state has changed
+	resync   wakeup.Signal // the configs, the webhooks or the cluster's resources may have changed
+	progress wakeup.Signal // a labeller's state has changed
 	changes  chan event.GenericEvent
 
 	// These belong to Start's goroutine.
@@ -61,24 +62,6 @@ type Backfill struct {
 	mu         sync.Mutex
 	conditions map[types.UID]metav1.Condition
 	trust      map[target]Trust
-}
-
-// signal wakes one goroutine, and never blocks the sender.
-type signal chan struct{}
-
-func (s signal) send() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
-func (s signal) onAnyEvent() toolscache.ResourceEventHandlerFuncs {
-	return toolscache.ResourceEventHandlerFuncs{
-		AddFunc:    func(any) { s.send() },
-		UpdateFunc: func(_, _ any) { s.send() },
-		DeleteFunc: func(any) { s.send() },
-	}
 }
 
 // Setup adds the backfill to a manager.
@@ -100,8 +83,8 @@ func Setup(mgr ctrl.Manager, resources *apiresources.Cache) (*Backfill, error) {
 		resources: resources,
 		metadata:  metadataClient,
 		limiter:   rate.NewLimiter(patchesPerSecond, patchesPerSecond),
-		resync:    make(signal, 1),
-		progress:  make(signal, 1),
+		resync:    wakeup.NewSignal(),
+		progress:  wakeup.NewSignal(),
 		changes:   make(chan event.GenericEvent, 64),
 		labellers: map[target]*labeller{},
 	}
@@ -133,11 +116,11 @@ func (b *Backfill) Start(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("watch ShardingConfigs: %w", err)
 	}
-	handler := b.resync.onAnyEvent()
+	handler := toolscache.ResourceEventHandlerFuncs{AddFunc: func(any) { b.resync.Send() }, DeleteFunc: func(any) { b.resync.Send() }}
 	handler.UpdateFunc = func(old, updated any) {
 		before, after := old.(metav1.Object), updated.(metav1.Object)
 		if before.GetGeneration() != after.GetGeneration() || before.GetUID() != after.GetUID() {
-			b.resync.send()
+			b.resync.Send()
 		}
 	}
 	if _, err := informer.AddEventHandler(handler); err != nil {

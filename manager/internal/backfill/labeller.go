@@ -19,6 +19,7 @@ import (
 	watchtools "k8s.io/client-go/tools/watch"
 
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
+	"ctrlmesh.dev/ctrlmesh/internal/wakeup"
 )
 
 const (
@@ -45,14 +46,14 @@ func (l *labeller) setTrust(trust Trust) {
 		trust = Distrusted
 	}
 	if Trust(l.trust.Swap(int32(trust))) != trust {
-		l.backfill.progress.send()
+		l.backfill.progress.Send()
 	}
 }
 
 func (l *labeller) report(s state) {
 	if *l.state.Swap(&s) != s {
 		l.backfill.log.Info(s.message, "resource", l.resource.GroupResource().String(), "label", l.label, "reason", s.reason)
-		l.backfill.progress.send()
+		l.backfill.progress.Send()
 	}
 }
 
@@ -71,11 +72,11 @@ func (l *labeller) run(ctx context.Context) {
 				"The manager may not label %s: add {apiGroups: [%q], resources: [%s], verbs: [%s]} to the ClusterRole ctrlmesh-backfill, or set labelPolicy: None.",
 				l.resource.GroupResource(), l.resource.Group, l.resource.Resource, strings.Join(denied, ", "))})
 		case apierrors.IsNotFound(err):
-			l.backfill.resync.send()
+			l.backfill.resync.Send()
 		case !expired(err):
 			l.fail(err)
 		}
-		if !sleep(ctx, retryInterval) {
+		if !wakeup.Sleep(ctx, retryInterval) {
 			return
 		}
 	}
@@ -94,7 +95,7 @@ func (l *labeller) attempt(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	missed := make(signal, 1)
+	missed := wakeup.NewSignal()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return l.follow(ctx, now.ResourceVersion, missed) })
 	group.Go(func() error { return l.sweepWhen(ctx, missed) })
@@ -129,7 +130,7 @@ func (l *labeller) checkAccess(ctx context.Context) error {
 }
 
 // follow repairs objects as they change. It leaves one that it cannot repair to the next sweep.
-func (l *labeller) follow(ctx context.Context, resourceVersion string, missed signal) error {
+func (l *labeller) follow(ctx context.Context, resourceVersion string, missed wakeup.Signal) error {
 	watcher, err := watchtools.NewRetryWatcherWithContext(ctx, resourceVersion, &toolscache.ListWatch{WatchFuncWithContext: l.watch})
 	if err != nil {
 		return err
@@ -140,7 +141,7 @@ func (l *labeller) follow(ctx context.Context, resourceVersion string, missed si
 			return apierrors.FromObject(event.Object)
 		}
 		if object, ok := event.Object.(metav1.Object); ok && event.Type != watch.Deleted && l.repair(ctx, object) != nil {
-			missed.send()
+			missed.Send()
 		}
 	}
 	return errors.New("the watch ended")
@@ -150,13 +151,13 @@ func (l *labeller) follow(ctx context.Context, resourceVersion string, missed si
 func (l *labeller) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 	w, err := l.objects().Watch(ctx, options)
 	if apierrors.IsNotFound(err) {
-		l.backfill.resync.send()
+		l.backfill.resync.Send()
 	}
 	return w, err
 }
 
 // sweepWhen sweeps at once, again while objects refuse their labels, and whenever the watch has missed one.
-func (l *labeller) sweepWhen(ctx context.Context, missed signal) error {
+func (l *labeller) sweepWhen(ctx context.Context, missed wakeup.Signal) error {
 	for backoff := retryInterval; ; {
 		refusal, err := l.sweep(ctx)
 		if err != nil {
@@ -172,7 +173,7 @@ func (l *labeller) sweepWhen(ctx context.Context, missed signal) error {
 		} else {
 			l.fail(refusal)
 		}
-		if !sleep(ctx, backoff) {
+		if !wakeup.Sleep(ctx, backoff) {
 			return ctx.Err()
 		}
 		backoff = min(2*backoff, maxBackoff)
@@ -248,7 +249,7 @@ func (l *labeller) repair(ctx context.Context, object metav1.Object) error {
 	if ownership.KeepsCopiedLabel(object, l.label) {
 		if l.copied.CompareAndSwap(nil, new(toolscache.MetaObjectToName(object).String())) {
 			l.setTrust(Distrusted)
-			l.backfill.progress.send()
+			l.backfill.progress.Send()
 		}
 		return nil
 	}
@@ -270,13 +271,3 @@ func (l *labeller) repair(ctx context.Context, object metav1.Object) error {
 }
 
 func expired(err error) bool { return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) }
-
-// sleep reports false if ctx ended first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}

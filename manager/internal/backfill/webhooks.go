@@ -9,18 +9,15 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/retry"
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/internal/ownership"
 	"ctrlmesh.dev/ctrlmesh/internal/shardspec"
+	"ctrlmesh.dev/ctrlmesh/internal/webhooks"
 )
-
-// configurationName is installed with the mesh. Only its rules and match conditions are written here.
-const configurationName = "ctrlmesh-slots"
 
 // webhookNames says which webhook stamps each label.
 var webhookNames = map[string]string{
@@ -30,19 +27,15 @@ var webhookNames = map[string]string{
 
 // watchWebhooks asks for a sync whenever the configuration changes, as when the manifest is applied again.
 func (b *Backfill) watchWebhooks(ctx context.Context) {
-	_, informer := toolscache.NewInformerWithOptions(toolscache.InformerOptions{
-		ListerWatcher: toolscache.NewListWatchFromClient(b.client.AdmissionregistrationV1().RESTClient(),
-			"mutatingwebhookconfigurations", "", fields.OneTermEqualSelector(metav1.ObjectNameField, configurationName)),
-		ObjectType: &admissionv1.MutatingWebhookConfiguration{},
-		Handler:    b.resync.onAnyEvent(),
-	})
-	informer.RunWithContext(ctx)
+	webhooks.Follow(ctx, b.client.AdmissionregistrationV1().RESTClient(), "mutatingwebhookconfigurations",
+		types.NamespacedName{Name: webhooks.SlotsConfiguration}, &admissionv1.MutatingWebhookConfiguration{}, b.resync)
 }
 
+// syncWebhooks writes only rules and match conditions. The configuration is installed with the mesh.
 func (b *Backfill) syncWebhooks(ctx context.Context, configs []v1alpha1.ShardingConfig) error {
 	api := b.client.AdmissionregistrationV1().MutatingWebhookConfigurations()
 	err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-		have, err := api.Get(ctx, configurationName, metav1.GetOptions{})
+		have, err := api.Get(ctx, webhooks.SlotsConfiguration, metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
@@ -61,7 +54,7 @@ func (b *Backfill) syncWebhooks(ctx context.Context, configs []v1alpha1.Sharding
 		return err
 	})
 	if err != nil {
-		return fmt.Errorf("update the MutatingWebhookConfiguration %s: %w", configurationName, err)
+		return fmt.Errorf("update the MutatingWebhookConfiguration %s: %w", webhooks.SlotsConfiguration, err)
 	}
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/wakeup"
 )
 
 const (
@@ -74,10 +75,8 @@ func (k *Keeper) keep(ctx context.Context, h hold) {
 		} else if err != nil && ctx.Err() == nil {
 			log.FromContext(ctx).Error(err, "Cannot renew an operator's original lock", "lock", h.lock.String())
 		}
-		select {
-		case <-ctx.Done():
+		if !wakeup.Sleep(ctx, renewEvery/2) {
 			return
-		case <-time.After(renewEvery / 2):
 		}
 	}
 }

@@ -41,11 +41,8 @@ func (r *reconciler) sealAcks(ctx context.Context, seen *observation, next *mode
 		if uid, _ := ledger.PodOfAckLease(lease.Name); slices.Contains(next.Seal, uid) {
 			sealed := *seen.Acks[uid]
 			sealed.Sealed = true
-			var err error
-			if lease.Annotations[ledger.AckAnnotation], err = sealed.Encode(); err == nil {
-				err = client.IgnoreNotFound(r.client.Update(ctx, lease))
-			}
-			errs = append(errs, wrap(err, "seal Lease %s", lease.Name))
+			lease.Annotations[ledger.AckAnnotation] = sealed.Encode()
+			errs = append(errs, wrap(client.IgnoreNotFound(r.client.Update(ctx, lease)), "seal Lease %s", lease.Name))
 		}
 	}
 	return errors.Join(errs...)

@@ -101,8 +101,7 @@ func (f *fixture) compile() rules.Traffic {
 }
 
 func (f *fixture) acknowledge(uid string, source rules.SourceAck) {
-	text, err := (&ledger.Report{Traffic: rules.TrafficAck{Sources: map[string]rules.SourceAck{uid: source}}}).Encode()
-	require.NoError(f.t, err)
+	text := (&ledger.Report{Traffic: rules.TrafficAck{Sources: map[string]rules.SourceAck{uid: source}}}).Encode()
 	f.annotateLease(ledger.AckLeaseName(string(f.pod.UID)), ledger.ReportAnnotation, text)
 }
 

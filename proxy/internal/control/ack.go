@@ -71,11 +71,7 @@ func (l *Loop) acknowledge(ctx context.Context, stopped bool) (recheck time.Time
 	standing := l.State.Standing()
 	ack := &standing.Ack
 	ack.Started, ack.Version, ack.Stopped = l.started, l.Version, stopped && !ack.Draining
-	ackText, ackErr := ack.Encode()
-	reportText, reportErr := l.report().Encode()
-	if err := errors.Join(ackErr, reportErr); err != nil {
-		return recheck, err
-	}
+	ackText, reportText := ack.Encode(), l.report().Encode()
 	stored := l.lease.object.GetAnnotations()
 	if ackText != stored[ledger.AckAnnotation] || reportText != stored[ledger.ReportAnnotation] {
 		if err := l.lease.store(ctx, ackText, reportText); err != nil {

@@ -14,6 +14,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/state"
+	"ctrlmesh.dev/ctrlmesh/internal/wakeup"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/metrics"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/own"
 )
@@ -46,7 +47,9 @@ type Loop struct {
 	lease   lease
 	ready   chan struct{}
 	open    func()
-	reread  chan struct{}
+	// reread is sent when etcd may have been restored. The Lease then holds an older acknowledgement, and the manager
+	// needs the present one to notice.
+	reread wakeup.Signal
 
 	// ledgerProblem says why the latest ledger is not in force.
 	ledgerProblem atomic.Pointer[string]
@@ -54,7 +57,7 @@ type Loop struct {
 
 // New returns a Loop that does nothing until it is run.
 func New(opts Options) *Loop {
-	l := &Loop{Options: opts, started: time.Now().UTC(), ready: make(chan struct{}), reread: make(chan struct{}, 1)}
+	l := &Loop{Options: opts, started: time.Now().UTC(), ready: make(chan struct{}), reread: wakeup.NewSignal()}
 	l.ledgerProblem.Store(new(string))
 	l.lease = lease{client: opts.Client.Of(election.Lease), name: ledger.AckLeaseName(opts.PodUID), first: opts.State.Resume}
 	l.open = sync.OnceFunc(func() {
@@ -132,16 +135,10 @@ const (
 
 // wait returns false if ctx ends first.
 func (r *retrier) wait(ctx context.Context) bool {
-	pause := quickRetry
 	if r.failures++; r.failures > quickRetries {
-		pause = slowRetry
+		return wakeup.Sleep(ctx, slowRetry)
 	}
-	select {
-	case <-time.After(pause):
-		return true
-	case <-ctx.Done():
-		return false
-	}
+	return wakeup.Sleep(ctx, quickRetry)
 }
 
 // worthLogging is true after some seconds of failure, and then about once a minute.

@@ -57,7 +57,7 @@ func (l *Loop) listAndWatch(ctx context.Context, applied string, apply func(*own
 			since = object.GetResourceVersion() // It has changed again since the list.
 		}
 	}
-	l.rereadLease()
+	l.reread.Send()
 
 	ctx, cancel = context.WithTimeout(ctx, watchLife+rand.N(watchLife))
 	defer cancel()
@@ -78,7 +78,7 @@ func (l *Loop) apply(configMap *own.Object) {
 		err = l.Apply(stored)
 		l.State.Apply(stored, l.PodUID)
 		if entry := stored.Pods[l.PodUID]; entry != nil && entry.Epoch < l.State.Standing().Ack.Epoch {
-			l.rereadLease()
+			l.reread.Send()
 		}
 	}
 	problem, valid := "", 1.0
@@ -89,13 +89,4 @@ func (l *Loop) apply(configMap *own.Object) {
 		l.Log.Error(problem)
 	}
 	l.State.Notify()
-}
-
-// rereadLease is called when etcd may have been restored. The Lease then holds an older acknowledgement, and the manager
-// needs the present one to notice.
-func (l *Loop) rereadLease() {
-	select {
-	case l.reread <- struct{}{}:
-	default:
-	}
 }

@@ -4,13 +4,14 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"ctrlmesh.dev/ctrlmesh/internal/holds"
 	"ctrlmesh.dev/ctrlmesh/internal/preview"
+	"ctrlmesh.dev/ctrlmesh/internal/wakeup"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/wake"
 )
 
@@ -31,17 +32,12 @@ const (
 // Run wakes the operator for the owners whose turn has come, until ctx ends.
 func (k *Keeper) Run(ctx context.Context) {
 	defer k.Set(nil, "")
-	for ticks := time.Tick(wakeEvery); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticks:
-		}
-		var round errgroup.Group
+	for wakeup.Sleep(ctx, wakeEvery) {
+		var round sync.WaitGroup
 		for _, targets := range k.due(time.Now()) {
-			round.Go(func() error { k.Wake(targets); return nil })
+			round.Go(func() { k.Wake(targets) })
 		}
-		_ = round.Wait()
+		round.Wait()
 	}
 }
 

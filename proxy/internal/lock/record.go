@@ -36,37 +36,21 @@ func readRecord(kind election.Kind, contentType string, body []byte) (election.R
 func protoLeaseSpec(lease []byte) election.Fields {
 	const spec, holder, duration, renewTime = 2, 1, 2, 4
 	found := election.Fields{}
-	eachField(lease, func(num protowire.Number, value []byte) {
-		if num != spec {
-			return
-		}
-		value, _ = protowire.ConsumeBytes(value)
-		eachField(value, func(num protowire.Number, value []byte) {
-			switch num {
-			case holder:
-				text, _ := protowire.ConsumeString(value)
-				found["holderIdentity"], _ = json.Marshal(text)
-			case duration:
+	for num, message := range wire.Fields(lease) {
+		for member, value := range wire.Fields(message) {
+			switch {
+			case num != spec:
+			case member == holder:
+				found["holderIdentity"], _ = json.Marshal(string(value))
+			case member == duration:
 				seconds, _ := protowire.ConsumeVarint(value)
 				found["leaseDurationSeconds"] = strconv.AppendUint(nil, seconds, 10)
-			case renewTime:
+			case member == renewTime:
 				found["renewTime"] = nil
 			}
-		})
-	})
-	return found
-}
-
-func eachField(msg []byte, visit func(num protowire.Number, value []byte)) {
-	for {
-		num, _, size := protowire.ConsumeField(msg)
-		if size < 0 {
-			return
 		}
-		_, _, tag := protowire.ConsumeTag(msg)
-		visit(num, msg[tag:size])
-		msg = msg[size:]
 	}
+	return found
 }
 
 func readJSONPatch(kind election.Kind, body []byte) (election.Record, error) {

@@ -24,6 +24,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"ctrlmesh.dev/ctrlmesh/internal/election"
+	"ctrlmesh.dev/ctrlmesh/internal/wakeup"
 	"ctrlmesh.dev/ctrlmesh/proxy/internal/request"
 )
 
@@ -142,10 +143,7 @@ func (o Objects) send(ctx context.Context, method, name string, query url.Values
 	}
 	refusal := &apierrors.StatusError{ErrStatus: *status}
 	seconds, _ := apierrors.SuggestsClientDelay(refusal)
-	select {
-	case <-time.After(time.Duration(seconds) * time.Second):
-	case <-ctx.Done():
-	}
+	wakeup.Sleep(ctx, time.Duration(seconds)*time.Second)
 	return nil, refusal
 }
 

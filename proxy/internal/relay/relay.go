@@ -17,6 +17,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
+	"ctrlmesh.dev/ctrlmesh/internal/wakeup"
 )
 
 const (
@@ -34,7 +35,7 @@ type Relay struct {
 	// Destination returns the port that a redirected connection was for.
 	Destination func(*net.TCPConn) (uint16, error)
 
-	pingNow chan struct{}
+	pingNow wakeup.Signal
 
 	mu sync.Mutex
 	// config is nil while the pod's operator answers for itself.
@@ -55,7 +56,7 @@ type route struct {
 
 // New returns a Relay that passes nothing on before Apply.
 func New(podUID string, changed func()) *Relay {
-	return &Relay{uid: podUID, changed: changed, Destination: originalPort, pingNow: make(chan struct{}, 1), routes: map[uint16]route{}}
+	return &Relay{uid: podUID, changed: changed, Destination: originalPort, pingNow: wakeup.NewSignal(), routes: map[uint16]route{}}
 }
 
 // Apply takes a version of the ledger. A pod whose config has gone from it goes on as before, since its cache is still partial.
@@ -78,10 +79,7 @@ func (r *Relay) Apply(stored *ledger.Ledger) {
 		}
 	}
 	if !slices.Equal(old.Pods, next.Pods) {
-		select {
-		case r.pingNow <- struct{}{}:
-		default:
-		}
+		r.pingNow.Send()
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+	"ctrlmesh.dev/ctrlmesh/internal/wakeup"
 )
 
 // probeRetry is the pause while the sidecar has not opened its port yet.
@@ -50,10 +51,8 @@ func AwaitStartup(ctx context.Context, adminAddr string) error {
 			}
 			why = errors.New(strings.TrimSpace(string(text)))
 		}
-		select {
-		case <-ctx.Done():
+		if !wakeup.Sleep(ctx, probeRetry) {
 			return why
-		case <-time.After(probeRetry):
 		}
 	}
 }

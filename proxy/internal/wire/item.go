@@ -77,14 +77,10 @@ func (i Item) Generation() int64 {
 	if i.format == JSON {
 		return jsonInteger(i.metadata, "generation")
 	}
-	for msg := i.metadata; len(msg) > 0; {
-		number, _, rest, err := nextField(msg)
+	for number, value := range Fields(i.metadata) {
 		if number == metaGeneration {
-			generation, _ := protowire.ConsumeVarint(msg[1:]) // Its tag takes one byte.
+			generation, _ := protowire.ConsumeVarint(value)
 			return int64(generation)
-		}
-		if msg = rest; err != nil {
-			break
 		}
 	}
 	return 0
@@ -180,12 +176,8 @@ func jsonText(object []byte, path ...string) string {
 
 // protoLookup finds, among a repeated field's messages, the first in which one field has a value, and returns another.
 func protoLookup(msg []byte, repeated, match protowire.Number, value string, want protowire.Number) string {
-	for len(msg) > 0 {
-		number, payload, rest, err := nextField(msg)
-		if err != nil {
-			return ""
-		}
-		if msg = rest; number != repeated {
+	for number, payload := range Fields(msg) {
+		if number != repeated {
 			continue
 		}
 		if found, _ := field(payload, match); string(found) == value {

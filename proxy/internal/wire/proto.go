@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"iter"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -50,6 +51,25 @@ func nextField(msg []byte) (num protowire.Number, payload, rest []byte, err erro
 		return 0, nil, nil, errMalformed
 	}
 	return num, payload, msg[n:], nil
+}
+
+// Fields yields a message's fields, for as far as it can be read: the payload of one that has a length, or else its encoded value.
+func Fields(msg []byte) iter.Seq2[protowire.Number, []byte] {
+	return func(yield func(protowire.Number, []byte) bool) {
+		for len(msg) > 0 {
+			num, value, rest, err := nextField(msg)
+			if err != nil {
+				return
+			}
+			if value == nil {
+				_, _, tag := protowire.ConsumeTag(msg)
+				value = msg[tag : len(msg)-len(rest)]
+			}
+			if msg = rest; !yield(num, value) {
+				return
+			}
+		}
+	}
 }
 
 // field follows a path of fields into nested messages. The result is empty if one of them is absent.
