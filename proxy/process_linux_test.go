@@ -3,6 +3,7 @@ package proxy_test
 import (
 	"cmp"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"os"
@@ -33,11 +34,20 @@ type process struct {
 	client kubernetes.Interface
 }
 
-func freePort(t testing.TB) int {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	require.NoError(t, listener.Close())
-	return listener.Addr().(*net.TCPAddr).Port
+// freePort returns the first of a sidecar's block of ports. It is below those that Linux hands to outgoing connections.
+func freePort(t testing.TB) (first int) {
+	await(t, "free ports", func() bool {
+		first = 20000 + rand.IntN(10000)
+		for port := first; port < first+podspec.PortCount; port++ {
+			listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
+			if err != nil {
+				return false
+			}
+			require.NoError(t, listener.Close())
+		}
+		return true
+	})
+	return first
 }
 
 func (p *pod) launch(pkg string, port int, environment []string, args ...string) *process {
