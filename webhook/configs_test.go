@@ -139,11 +139,11 @@ func testChecksAuthor(t *testing.T) {
 		require.NoError(t, err)
 	}
 	grant("*", "ctrlmesh.dev", "shardingconfigs")
-	manifest := shardingConfig("config", `, leaderElection: {type: Lease, name: lock, namespace: kube-system}`)
+	manifest := shardingConfig("config", `, leaderElection: {type: Lease, name: `+admin.namespace+`, namespace: kube-system}`)
 	require.EventuallyWithT(t, func(t *assert.CollectT) {
 		_, err := author.create(manifest)
 		require.ErrorContains(t, err, "may not patch secrets in all namespaces")
-		require.ErrorContains(t, err, "may not update leases.coordination.k8s.io named kube-system/lock")
+		require.ErrorContains(t, err, "may not update leases.coordination.k8s.io named kube-system/"+admin.namespace)
 	}, patience, tick)
 
 	config := admin.mustCreate(manifest)
