@@ -228,9 +228,9 @@ type Answer[T any] struct {
 	Err   error
 }
 
-// AskEach asks several pods at a time, and gives each 15 s.
-func AskEach[T any](ctx context.Context, pods []corev1.Pod, ask func(context.Context, *corev1.Pod) (T, error)) []Answer[T] {
-	const parallel, timeout = 16, 15 * time.Second
+// AskEach asks several pods at a time. The timeout is for each.
+func AskEach[T any](ctx context.Context, pods []corev1.Pod, timeout time.Duration, ask func(context.Context, *corev1.Pod) (T, error)) []Answer[T] {
+	const parallel = 16
 	answers := make([]Answer[T], len(pods))
 	workqueue.ParallelizeUntil(context.WithoutCancel(ctx), parallel, len(pods), func(i int) {
 		ctx, cancel := context.WithTimeout(ctx, timeout)

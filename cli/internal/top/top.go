@@ -30,6 +30,7 @@ const (
 	requestsMetric  = "ctrlmesh_proxy_requests_total"
 	lagMetric       = "ctrlmesh_proxy_reconcile_lag_seconds"
 	unchangedMetric = "ctrlmesh_proxy_unchanged_writes_total"
+	scrapeTimeout   = 10 * time.Second
 )
 
 type topReport struct {
@@ -145,7 +146,7 @@ func (c *command) sampleAll(ctx context.Context, all bool, args []string) (map[t
 		return nil, nil, errors.New(strings.TrimSuffix(session.NothingMeshed(c.Scope(all)), "."))
 	}
 	samples := map[types.UID]sample{}
-	for _, answer := range session.AskEach(ctx, pods, c.scrape) {
+	for _, answer := range session.AskEach(ctx, pods, scrapeTimeout, c.scrape) {
 		if answer.Err == nil {
 			samples[answer.Pod.UID] = sample{operatorOf(answer.Pod, configs), answer.At, answer.Value}
 		} else if ctx.Err() == nil {

@@ -22,6 +22,8 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/meshpod"
 )
 
+const askTimeout = 15 * time.Second
+
 type whyReport struct {
 	Object  string  `json:"object"`
 	Entries []entry `json:"entries"`
@@ -95,7 +97,7 @@ func whyCommand(s *session.Session) *cobra.Command {
 
 func askAll(ctx context.Context, s *session.Session, pods []corev1.Pod, filter journal.Filter) *whyReport {
 	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !meshpod.SidecarRuns(&pod) })
-	answers := session.AskEach(ctx, pods, func(ctx context.Context, pod *corev1.Pod) (journal.Recent, error) {
+	answers := session.AskEach(ctx, pods, askTimeout, func(ctx context.Context, pod *corev1.Pod) (journal.Recent, error) {
 		return tunnel.Ask[journal.Recent](ctx, s.Config, s.Clientset, pod, journal.RecentPath+filter.Query())
 	})
 	report := &whyReport{
