@@ -65,6 +65,7 @@ func (m *Metrics) Handler(collectors ...func(*Set)) http.HandlerFunc {
 	for _, f := range Families {
 		helps = append(helps, "# HELP "+f.Name+"\n", "# HELP "+f.Name+" "+f.Help+"\n") // The client leaves that line without a text.
 	}
+	withHelp := strings.NewReplacer(helps...)
 	return func(w http.ResponseWriter, _ *http.Request) {
 		current := victoria.NewSet()
 		m.collectLeadership(current)
@@ -77,6 +78,6 @@ func (m *Metrics) Handler(collectors ...func(*Set)) http.HandlerFunc {
 		victoria.WriteProcessMetrics(&text)
 		victoria.WriteFDMetrics(&text)
 		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-		_, _ = strings.NewReplacer(helps...).WriteString(w, text.String()) // A client that has gone needs no answer.
+		_, _ = withHelp.WriteString(w, text.String()) // A client that has gone needs no answer.
 	}
 }
