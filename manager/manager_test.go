@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/go-logr/logr"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -116,7 +115,6 @@ func (n namespace) may(verb, group, resource, name string) bool {
 }
 
 func TestManager(t *testing.T) {
-	ctrl.SetLogger(logr.Discard())
 	mgr, err := manager.New(env.Config(t), ctrl.Options{Metrics: metricsserver.Options{BindAddress: "0"}}, manager.Settings{Namespace: "ctrlmesh-system"})
 	require.NoError(t, err)
 	ctx, stop := context.WithCancel(context.Background())

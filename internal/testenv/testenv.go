@@ -73,6 +73,7 @@ func New(options ...Option) *Env {
 
 // Run runs the package's tests, stops the apiserver, and returns the exit code.
 func (e *Env) Run(m *testing.M) int {
+	log.SetLogger(logr.Discard()) // Before any test runs: the first call is not safe beside another.
 	code := m.Run()
 	if err := e.Stop(); err != nil {
 		fmt.Fprintln(os.Stderr, "stopping the test apiserver:", err)
@@ -93,7 +94,6 @@ func (e *Env) Stop() (err error) {
 }
 
 func (e *Env) start() (*rest.Config, error) {
-	log.SetLogger(logr.Discard()) // Unless the test has set one: only the first call counts.
 	etcd, err := repo.Tool("etcd")
 	if err != nil {
 		return nil, err

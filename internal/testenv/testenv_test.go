@@ -16,6 +16,18 @@ var env = testenv.New()
 
 func TestMain(m *testing.M) { os.Exit(env.Run(m)) }
 
+// Parallel tests may start their apiservers at the same moment. The race detector sees any global that a start writes.
+func TestApiserversStartSideBySide(t *testing.T) {
+	for _, name := range []string{"one", "another"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			own := testenv.New(testenv.WithCRDs())
+			t.Cleanup(func() { require.NoError(t, own.Stop()) })
+			require.NotEmpty(t, own.Namespace(t))
+		})
+	}
+}
+
 // Tests of permissions would pass whatever the Roles said if the apiserver did not enforce RBAC.
 func TestServiceAccountHasNoRights(t *testing.T) {
 	namespace := env.Namespace(t)

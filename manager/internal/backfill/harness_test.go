@@ -12,7 +12,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/go-logr/logr"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	admissionv1 "k8s.io/api/admission/v1"
@@ -38,10 +37,7 @@ const patience, tick = time.Minute, 50 * time.Millisecond
 
 var env = testenv.New(testenv.WithCRDs())
 
-func TestMain(m *testing.M) {
-	ctrl.SetLogger(logr.Discard())
-	os.Exit(env.Run(m))
-}
+func TestMain(m *testing.M) { os.Exit(env.Run(m)) }
 
 // fixture is a backfill under a service account of its own. The slot webhooks note their calls and stamp nothing.
 type fixture struct {
