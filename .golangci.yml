@@ -21,7 +21,9 @@ linters:
     - {linters: [gocognit, lll], path: _test\.go$}
     - {linters: [lll], source: '^\s*// \+kubebuilder'}
 formatters:
-  enable: [gofmt]
+  enable: [gofmt, gci]
+  settings:
+    gci: {sections: [standard, default, prefix(ctrlmesh.dev)]}
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0

@@ -82,6 +82,7 @@ func TestCheckNamesTroubleWithTheManager(t *testing.T) {
 	assert.Contains(t, text, "FAILED progress the manager has stalled: no pod has led it")
 	assert.NotContains(t, text, "deadlock")
 }
+
 func TestCheckNamesTheOwnerOfAWorkload(t *testing.T) {
 	f := newFixture(t)
 	for name, tt := range map[string]struct {

@@ -133,6 +133,7 @@ func TestCommandLine(t *testing.T) {
 	assert.Contains(t, f.ok(execute(t.Context(), "ctrlmesh", "completion", "bash")), "__start_ctrlmesh")
 	assert.Equal(t, "widget :4", f.ok(execute(t.Context(), "kubectl_complete-ctrlmesh", "--kubeconfig", f.kubeconfig, "-n", f.namespace, "rollout", "pause", "w")))
 }
+
 func TestReportHoldsNoSecret(t *testing.T) {
 	f := newFixture(t)
 	pod := f.meshedPod("a", "widget", "0")

@@ -110,6 +110,7 @@ func BenchmarkCacheFilter(b *testing.B) {
 		b.ReportMetric(float64(stripped.HeapBytes)/float64(plain.HeapBytes), "cache-ratio")
 	})
 }
+
 func TestAFilterThatHidesTheOperatorsOwnObjectsIsNotReady(t *testing.T) {
 	t.Parallel()
 	op := harness.New(t).NewOperator("hidden")

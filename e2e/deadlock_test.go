@@ -6,13 +6,13 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"k8s.io/client-go/util/cert"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/cert"
 
 	"ctrlmesh.dev/ctrlmesh/e2e/internal/harness"
 	"ctrlmesh.dev/ctrlmesh/internal/meshpod"

@@ -170,6 +170,7 @@ func TestStatusNamesRefusedWrites(t *testing.T) {
 	op.AwaitSharded(2)
 	working(metav1.ConditionTrue)
 }
+
 func TestABreakerDoesNotClaimAPodThatSendsItNothing(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)

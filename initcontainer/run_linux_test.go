@@ -143,6 +143,7 @@ func TestLeavesTheNodeAlone(t *testing.T) {
 		require.NotContains(t, command(t, "iptables-nft", "-t", "nat", "-S"), outbound.name)
 	})
 }
+
 func TestACopyReachesOnlyItsOwnNameservers(t *testing.T) {
 	inNetworkNamespace(t, func() {
 		pod := podWithAPIServer(t, "10.96.0.1")

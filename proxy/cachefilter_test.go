@@ -103,6 +103,7 @@ func TestWhatWasAppliedKeepsItsManagedFields(t *testing.T) {
 		w.Stop()
 	}
 }
+
 func TestAFilterThatHidesWhatTheOperatorCreatesIsReported(t *testing.T) {
 	t.Parallel()
 	m, ctx := newMesh(t), t.Context()

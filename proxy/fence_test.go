@@ -163,6 +163,7 @@ func TestDelayedWriteIsDroppedWithItsClient(t *testing.T) {
 	_, err := m.admin.CoreV1().Secrets(m.ns).Get(t.Context(), "a", metav1.GetOptions{})
 	assert.True(t, apierrors.IsNotFound(err), err)
 }
+
 func TestAPodMayWriteInASharedNamespaceBeforeItLeads(t *testing.T) {
 	t.Parallel()
 	m := newMesh(t)

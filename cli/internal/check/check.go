@@ -3,7 +3,6 @@ package check
 
 import (
 	"context"
-	"ctrlmesh.dev/ctrlmesh/internal/serving"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,6 +13,7 @@ import (
 
 	"ctrlmesh.dev/ctrlmesh/api/v1alpha1"
 	"ctrlmesh.dev/ctrlmesh/cli/internal/session"
+	"ctrlmesh.dev/ctrlmesh/internal/serving"
 )
 
 // check looks at one thing. An error means that it could not, as for a user with few permissions.

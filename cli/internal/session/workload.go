@@ -2,15 +2,17 @@ package session
 
 import (
 	"context"
-	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 	"fmt"
+	"strings"
+
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"strings"
+
+	"ctrlmesh.dev/ctrlmesh/internal/podspec"
 )
 
 // Workload is what the kinds that make pods have in common. Its template points into its object.

@@ -4,7 +4,6 @@ package suggest
 import (
 	"cmp"
 	"context"
-	"ctrlmesh.dev/ctrlmesh/internal/serving"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,6 +17,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/cli/internal/previewer"
 	"ctrlmesh.dev/ctrlmesh/internal/election"
 	"ctrlmesh.dev/ctrlmesh/internal/preview"
+	"ctrlmesh.dev/ctrlmesh/internal/serving"
 )
 
 // seldomSharded are watched by many operators, and are usually no part of their work.

@@ -4,7 +4,6 @@ package sharding
 
 import (
 	"context"
-	"ctrlmesh.dev/ctrlmesh/internal/serving"
 	"errors"
 	"fmt"
 	"sync"
@@ -18,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
+	"ctrlmesh.dev/ctrlmesh/internal/serving"
 	"ctrlmesh.dev/ctrlmesh/internal/trafficspec"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/backfill"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/originallock"

@@ -2,7 +2,6 @@ package sharding
 
 import (
 	"context"
-	"ctrlmesh.dev/ctrlmesh/internal/serving"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -25,6 +24,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+	"ctrlmesh.dev/ctrlmesh/internal/serving"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/backfill"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/originallock"
 	"ctrlmesh.dev/ctrlmesh/manager/internal/plan/model"

@@ -8,8 +8,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"hash/crc32"
-	utiljson "k8s.io/apimachinery/pkg/util/json"
-	"k8s.io/utils/keymutex"
 	"maps"
 	"math"
 	"slices"
@@ -20,6 +18,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/utils/keymutex"
 	"k8s.io/utils/ptr"
 
 	"ctrlmesh.dev/ctrlmesh/internal/preview"

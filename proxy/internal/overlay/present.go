@@ -2,12 +2,12 @@ package overlay
 
 import (
 	"bytes"
-	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"reflect"
 	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
 
 	"ctrlmesh.dev/ctrlmesh/internal/preview"
 )

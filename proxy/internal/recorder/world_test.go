@@ -126,6 +126,7 @@ func (w *world) write(object, field, value string) {
 func (w *world) create(object string) {
 	w.send(http.MethodPost, path.Dir(object), object, "spec.made", "true")
 }
+
 func (w *world) remove(object string) { w.send(http.MethodDelete, object, object, "", "") }
 
 // run repeats a step, and asks for the findings as often as a sidecar does. It returns all that there were.
