@@ -2,11 +2,13 @@ package proxy_test
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -241,14 +243,26 @@ func TestACopyThatLoopsIsReportedOnce(t *testing.T) {
 	m := newMesh(t)
 	m.addSecret("looping")
 	p := m.startCopy(preview.Spec{})
-	for i := range 50 {
+	// Reads beside the writes show the race detector whether the two share anything.
+	reading, stop := context.WithCancel(t.Context())
+	var readers sync.WaitGroup
+	defer readers.Wait()
+	defer stop()
+	readers.Go(func() {
+		for reading.Err() == nil {
+			_, err := p.client.CoreV1().Secrets(m.ns).Get(t.Context(), "looping", metav1.GetOptions{})
+			assert.NoError(t, err)
+		}
+	})
+	for i := range 100 {
 		p.do("PATCH", m.secretsPath()+"/looping", fmt.Sprintf(`{"metadata":{"labels":{"n":"%d"}}}`, i), "Content-Type", "application/merge-patch+json")
 	}
 	report := p.report()
 	require.Len(t, report.Findings, 2)
 	require.Equal(t, preview.Loop, report.Findings[0].Action)
-	require.Equal(t, `"49"`, report.Findings[1].Fields[0].New)
+	require.Equal(t, `"99"`, report.Findings[1].Fields[0].New)
 }
+
 func TestCopiesAreComparedByAllOfAValue(t *testing.T) {
 	t.Parallel()
 	m := newMesh(t)

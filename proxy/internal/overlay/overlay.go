@@ -66,7 +66,8 @@ type entry struct {
 	id preview.Object
 	// first is the object before the copy wrote to it, or nil if there was none. last is its latest state, also once it is gone.
 	first, last []byte
-	history     []revision
+	// history's elements never change, since copies of the entry share them and are read without the lock.
+	history []revision
 	// deleted says that it has been deleted at some time, and orphaned that its dependents were to stay.
 	deleted, orphaned bool
 	// applied has, by manager, the result of its last dry run of a server-side apply.
@@ -192,6 +193,7 @@ func (o *Overlay) keep(id preview.Object, current, next *object, exists bool) {
 	o.version++
 	o.bytes, o.entries[id], e.last, e.deleted = o.bytes+growth, e, last, e.deleted || !exists
 	if e.loops() {
+		e.history = slices.Clone(e.history)
 		e.history[len(e.history)-1].exists = exists
 		return
 	}

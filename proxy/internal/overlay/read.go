@@ -146,9 +146,7 @@ func (o *Overlay) changesSince(resource string, since uint64) (changed []entry, 
 	start, _ := slices.BinarySearchFunc(log, since+1, func(c change, v uint64) int { return cmp.Compare(c.version, v) })
 	for _, c := range log[start:] {
 		if c.entry.at(o.version).version == c.version {
-			e := *c.entry
-			e.history = slices.Clone(e.history)
-			changed = append(changed, e)
+			changed = append(changed, *c.entry)
 		}
 	}
 	return changed, o.version
