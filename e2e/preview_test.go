@@ -201,8 +201,9 @@ func TestACopyIsHarmlessWhateverFails(t *testing.T) {
 	c.AwaitPods(ns, preview.Label, 0)
 }
 
-// BenchmarkPreview previews a config of 4 shards for 5,000 Widgets, in each of which every copy would write its own name. It times the
-// command from start to end, while the copies share this machine with the apiserver.
+// BenchmarkPreview previews a config of 4 shards for 5,000 Widgets, in each of which every copy would write its own name. It then previews
+// that config with a version that also changes every Deployment. It times the command, with its default flags, from start to end, while the
+// copies share this machine with the apiserver.
 func BenchmarkPreview(b *testing.B) {
 	const widgets = 5000
 	c := harness.New(b)
@@ -222,12 +223,26 @@ func BenchmarkPreview(b *testing.B) {
 		return nil
 	})
 	config := strings.NewReplacer("example.com", op.Group, "widget-system", op.Namespace, "shards: 3", "shards: 4").Replace(c.ReadFile("examples/widget/shardingconfig.yaml"))
-	start := time.Now()
-	result := runCopies(b.Context(), op.Namespace, config, "preview", harness.OperatorName, "-f", "-", "-o", "json", "--for=3m", "--quiet-after=10s")
-	b.ReportMetric(time.Since(start).Seconds(), "s")
-	result.require(b, 0)
-	var report struct{ SidecarPeakMemory float64 }
-	require.NoError(b, json.Unmarshal([]byte(result.out), &report))
-	b.ReportMetric(report.SidecarPeakMemory/(1<<20), "sidecar-MiB")
+	manifest, err := c.Kubectl("get", "--namespace", op.Namespace, "deployment", harness.OperatorName, "--output=yaml")
+	require.NoError(b, err)
+	version := strings.Replace(manifest, "- args:\n", "- args:\n        - --image=example.com/widget:v2\n", 1)
+	for _, change := range []struct {
+		metric, file   string
+		code, findings int
+	}{{"", config, 0, 0}, {"findings-", config + "---\n" + version, 2, widgets}} {
+		start := time.Now()
+		result := runCopies(b.Context(), op.Namespace, change.file, "preview", harness.OperatorName, "-f", "-", "-o", "json", "--quiet-after=10s")
+		b.ReportMetric(time.Since(start).Seconds(), change.metric+"s")
+		var report struct {
+			Findings          []preview.Finding
+			Incomplete        bool
+			SidecarPeakMemory float64
+		}
+		require.Equal(b, change.code, result.code, result.errOut)
+		require.NoError(b, json.Unmarshal([]byte(result.out), &report))
+		require.False(b, report.Incomplete)
+		require.Equal(b, change.findings, len(report.Findings)) // Len would print them all.
+		b.ReportMetric(report.SidecarPeakMemory/(1<<20), change.metric+"sidecar-MiB")
+	}
 	requireCopiesStoredNothing(b, c, op.Namespace)
 }

@@ -101,7 +101,8 @@ func tuneRuntime() {
 		runtime.GOMAXPROCS(1) // Goroutines then hand over without waking another thread.
 	}
 	if os.Getenv("GOGC") == "" && os.Getenv(preview.Env) != "" {
-		debug.SetMemoryLimit(100 << 20) // A copy's overlay must fit into the least limit that a sidecar gets.
+		debug.SetGCPercent(70)          // The heap is mostly the overlay, which stays.
+		debug.SetMemoryLimit(100 << 20) // That must fit into the least limit that a sidecar gets.
 	} else if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(40) // The heap is mostly buffers, which are quick to collect.
 	}

@@ -17,8 +17,8 @@ var ErrWouldChange = errors.New("something would happen")
 
 // Options are the flags of the commands that run copies.
 type Options struct {
-	duration, quiet time.Duration
-	allowOutbound   bool
+	timing
+	allowOutbound bool
 	// Files hold objects, whose namespace is ObjectNamespace unless they name one.
 	Files           []string
 	ObjectNamespace string
@@ -26,7 +26,7 @@ type Options struct {
 
 // AddTo adds the flags. files says what the files are for.
 func (o *Options) AddTo(cmd *cobra.Command, files string) {
-	cmd.Flags().DurationVar(&o.duration, "for", time.Minute, "How long the copies run at most, in each round")
+	cmd.Flags().DurationVar(&o.duration, "for", 0, "How long the copies run at most, in each round (default 1m, and up to 5m while one is still at work)")
 	cmd.Flags().DurationVar(&o.quiet, "quiet-after", 10*time.Second, "End a round once no copy has done anything new for this long; 0 runs the whole time")
 	cmd.Flags().BoolVar(&o.allowOutbound, "allow-outbound", false, "Let the copies call other systems, where they are not held back")
 	cmd.Flags().StringArrayVarP(&o.Files, "filename", "f", nil, files+", or - for standard input; nothing is applied")
@@ -35,8 +35,8 @@ func (o *Options) AddTo(cmd *cobra.Command, files string) {
 
 // New returns a Previewer of the operator that KIND/NAME names.
 func New(ctx context.Context, s *session.Session, o Options, workload string) (p *Previewer, err error) {
-	if o.quiet < 0 || o.duration <= o.quiet {
-		return nil, fmt.Errorf("--for (%s) must be longer than --quiet-after (%s), and that must not be negative", o.duration, o.quiet)
+	if err := o.validate(); err != nil {
+		return nil, err
 	}
 	p = &Previewer{Session: s, options: o, key: rand.Text()}
 	if p.Resources, err = s.Catalog(); err != nil {

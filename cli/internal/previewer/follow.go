@@ -40,7 +40,7 @@ func (p *Previewer) follow(ctx context.Context, copies []*Copy) error {
 			return errors.New("interrupted; nothing was changed")
 		}
 		done = true
-		running, changes, patience := 0, 0, p.options.quiet
+		running, changes := 0, 0
 		for _, c := range copies {
 			if err := p.look(ctx, c, begun, true); err != nil {
 				return fmt.Errorf("%s %w", c, err)
@@ -48,9 +48,8 @@ func (p *Previewer) follow(ctx context.Context, copies []*Copy) error {
 			if !c.started.IsZero() {
 				running, changes = running+1, changes+c.Changes
 			}
-			c.Busy = c.Quiet < patience || len(c.setups) > 0
-			quiet := patience > 0 && !c.Busy && c.idleReason() == ""
-			done = done && !c.started.IsZero() && (quiet || time.Since(c.started) >= p.options.duration)
+			c.Busy = c.Quiet < p.options.quiet || len(c.setups) > 0
+			done = done && !c.started.IsZero() && p.options.isDone(c, time.Since(c.started))
 		}
 		if time.Since(told) >= progressEvery {
 			told = time.Now()
@@ -125,7 +124,7 @@ func (p *Previewer) look(ctx context.Context, c *Copy, begun time.Time, brief bo
 	report, err := tunnel.Get[preview.Report](ctx, c.tunnel, path)
 	if err == nil {
 		c.Report = report
-		err = c.sendSetup(ctx, p.options.duration)
+		err = c.sendSetup(ctx, p.options.usual())
 	}
 	if err == nil {
 		c.mishaps = 0

@@ -151,7 +151,7 @@ func (p *Previewer) run(ctx context.Context, title string, copies ...*Copy) (err
 			Key: p.key, DryRunGroups: groups, Layout: c.layout, Shard: c.Shard, Filters: c.operator.Filters, AllowOutbound: p.options.allowOutbound,
 			TrustStatus: c.role == controlRole+"0",
 		}
-		pod, err := copyPod(c.operator, p.Namespace, run, c.role, spec, startTimeout+p.options.duration+time.Minute)
+		pod, err := copyPod(c.operator, p.Namespace, run, c.role, spec, startTimeout+p.options.longest()+time.Minute)
 		if c.setups = p.setupsFor(c); err == nil {
 			err = p.create(ctx, c, pod)
 		}

@@ -98,6 +98,8 @@ var rows = slices.Concat(headline, []row{
 	{"Frozen pod: the status tells", figure{"Takeover/told", "s", " s"}, 45, false, "its lock lasts 15 s", figure{}},
 	{"Blind after connections lose their packets", figure{"LostConnections", "s", " s"}, 45, false, "", figure{}},
 	{"A preview of 5,000 objects: the largest sidecar, peak RSS", figure{"Preview", "sidecar-MiB", " MiB"}, 64, false, "", figure{}},
+	{"The same with 5,000 findings", figure{"Preview", "findings-sidecar-MiB", " MiB"}, 64, false, "", figure{}},
+	{"A preview of 5,000 objects with 5,000 findings", figure{"Preview", "findings-s", " s"}, 120, false, "", figure{}},
 	{"Rule change in force everywhere", figure{"RuleChange", "max-ms", " ms"}, 1000, false, "", figure{}},
 
 	{"500 pods: a sidecar's requests at rest", figure{"Fleet", "requests-ratio", "×"}, 1.05, false, "at 50", figure{"Fleet", "requests-at-50", ""}},
