@@ -15,8 +15,15 @@ type timing struct {
 	duration, quiet time.Duration
 }
 
-func (t timing) usual() time.Duration   { return cmp.Or(t.duration, usualRun) }
-func (t timing) longest() time.Duration { return cmp.Or(t.duration, longestRun) }
+func (t timing) usual() time.Duration { return cmp.Or(t.duration, usualRun) }
+
+// longest is how long any copy may run. With --quiet-after 0, none counts as still at work.
+func (t timing) longest() time.Duration {
+	if t.quiet == 0 {
+		return t.usual()
+	}
+	return cmp.Or(t.duration, longestRun)
+}
 
 func (t timing) validate() error {
 	if t.quiet < 0 || t.usual() <= t.quiet {
@@ -28,9 +35,9 @@ func (t timing) validate() error {
 // isDone reports whether a round need not wait for a copy that has run for so long.
 func (t timing) isDone(c *Copy, ran time.Duration) bool {
 	switch {
-	case c.idleReason() != "" || t.quiet == 0:
+	case c.idleReason() != "":
 		return ran >= t.usual()
-	case c.Busy:
+	case c.Busy || t.quiet == 0:
 		return ran >= t.longest()
 	}
 	return true
