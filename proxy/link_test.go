@@ -66,6 +66,15 @@ func (l *link) set(change func()) {
 	l.wake.Broadcast()
 }
 
+// reset closes the connections. One that is just being made may escape it.
+func (l *link) reset() {
+	l.set(func() {
+		for c := range l.conns {
+			c.close()
+		}
+	})
+}
+
 func (l *link) open() (n int) {
 	l.set(func() { n = len(l.conns) })
 	return n

@@ -255,9 +255,8 @@ func TestClusterCAAndTokenCanChange(t *testing.T) {
 	impostor, err := certs.NewCA("another cluster", time.Now(), time.Hour)
 	require.NoError(t, err)
 	p.writeAccountFile("ca.crt", impostor.CertPEM())
-	p.link.set(func() { p.link.down = true })
-	p.link.set(func() { p.link.down = false })
 	await(t, "the apiserver to be distrusted", func() bool {
+		p.link.reset()
 		code, body := p.do(http.MethodGet, "/version", "")
 		return code == http.StatusServiceUnavailable && strings.Contains(body, "unknown authority")
 	})
@@ -266,6 +265,7 @@ func TestClusterCAAndTokenCanChange(t *testing.T) {
 	p.writeAccountFile("ca.crt", env.Config(t).CAData)
 	code, _ := p.do(http.MethodGet, "/version", "")
 	assert.Equal(t, http.StatusOK, code)
+	p.link.reset() // The ledger's watch may have begun before the CA changed, and needs no token to go on.
 	epoch := p.assign(ledger.Pod{})
 	await(t, "the proxy's own calls to fail", func() bool { return strings.Contains(p.logs.String(), "Cannot read the ledger") })
 	p.writeAccountFile("token", []byte(m.token+"\n"))
