@@ -3,7 +3,6 @@ package proxy_test
 import (
 	"cmp"
 	"fmt"
-	"math/rand/v2"
 	"net"
 	"net/http"
 	"os"
@@ -23,6 +22,7 @@ import (
 	"ctrlmesh.dev/ctrlmesh/certs"
 	"ctrlmesh.dev/ctrlmesh/internal/ledger"
 	"ctrlmesh.dev/ctrlmesh/internal/podspec"
+	"ctrlmesh.dev/ctrlmesh/internal/testenv"
 )
 
 // process is a proxy that runs as a program of its own, so that its CPU time and memory can be read.
@@ -32,22 +32,6 @@ type process struct {
 	admin  string
 	config *rest.Config
 	client kubernetes.Interface
-}
-
-// freePort returns the first of a sidecar's block of ports. It is below those that Linux hands to outgoing connections.
-func freePort(t testing.TB) (first int) {
-	await(t, "free ports", func() bool {
-		first = 20000 + rand.IntN(10000)
-		for port := first; port < first+podspec.PortCount; port++ {
-			listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
-			if err != nil {
-				return false
-			}
-			require.NoError(t, listener.Close())
-		}
-		return true
-	})
-	return first
 }
 
 func (p *pod) launch(pkg string, port int, environment []string, args ...string) *process {
@@ -78,7 +62,7 @@ func apiserverAddr(t testing.TB) string {
 func (p *pod) launchSidecar() *process {
 	host, apiPort, err := net.SplitHostPort(cmp.Or(p.detour, apiserverAddr(p.t)))
 	require.NoError(p.t, err)
-	ports := podspec.Ports(freePort(p.t))
+	ports := podspec.Ports(testenv.FreePorts(p.t, podspec.PortCount))
 	sidecar := p.launch("../cmd/ctrlmesh-proxy", int(ports), []string{
 		"KUBERNETES_SERVICE_HOST=" + host, "KUBERNETES_SERVICE_PORT=" + apiPort, fmt.Sprint(podspec.EnvBasePort, "=", ports),
 		podspec.EnvPodName + "=" + p.opts.Pod.PodName, podspec.EnvPodNamespace + "=" + p.ns, podspec.EnvPodUID + "=" + p.uid,
@@ -96,7 +80,7 @@ func (m *mesh) launchPlainProxy() *process {
 	require.NoError(m.t, err)
 	p.writeAccountFile("tls.crt", cert)
 	p.writeAccountFile("tls.key", key)
-	dir, port := filepath.Join(p.root, podspec.ServiceAccountDir), freePort(m.t)
+	dir, port := filepath.Join(p.root, podspec.ServiceAccountDir), testenv.FreePorts(m.t, 1)
 	return p.launch("./testdata/plainproxy", port, []string{}, fmt.Sprint("127.0.0.1:", port), apiserverAddr(m.t), dir+"/ca.crt", dir+"/tls.crt", dir+"/tls.key")
 }
 

@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"net"
-	"net/netip"
 	"os"
 	"os/exec"
 	"regexp"
@@ -83,11 +81,7 @@ func TestAdmission(t *testing.T) {
 
 // install applies the manifest, and points its Service at a port on loopback.
 func install(t *testing.T) int {
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	port := int(netip.MustParseAddrPort(listener.Addr().String()).Port())
-	require.NoError(t, listener.Close())
-
+	port := testenv.FreePorts(t, 1)
 	kubectl, err := repo.Tool("kubectl")
 	require.NoError(t, err)
 	run := func(input []byte, args ...string) {
