@@ -58,6 +58,14 @@ func requireCopiesStoredNothing(t testing.TB, c *harness.Cluster, namespace stri
 	require.Empty(t, slices.DeleteFunc(ofCopies, func(r audit.Request) bool { return !r.MayStore() }))
 }
 
+// nextVersion returns the operator's workload, edited to give every Widget's Deployment another image.
+func nextVersion(t testing.TB, op *harness.Operator, workload string) string {
+	t.Helper()
+	manifest, err := op.Kubectl("get", "--namespace", op.Namespace, workload, "--output=yaml")
+	require.NoError(t, err)
+	return strings.Replace(manifest, "- args:\n", "- args:\n        - --image=example.com/widget:v2\n", 1)
+}
+
 func TestPreviewOfAVersion(t *testing.T) {
 	t.Parallel()
 	for name, workload := range map[string]harness.Workload{"deployment": {Replicas: 1, Unmeshed: true}, "statefulset": {Replicas: 2, Sharded: true, StatefulSet: true}} {
@@ -73,10 +81,7 @@ func TestPreviewOfAVersion(t *testing.T) {
 			before, target := op.Converge(), name+"/"+harness.OperatorName
 			runCopies(t.Context(), op.Namespace, "", "preview", target).require(t, 0, "Nothing would happen")
 
-			manifest, err := c.Kubectl("get", "--namespace", op.Namespace, target, "--output=yaml")
-			require.NoError(t, err)
-			manifest = strings.Replace(manifest, "- args:\n", "- args:\n        - --image=example.com/widget:v2\n", 1)
-			runCopies(t.Context(), op.Namespace, manifest, "preview", target, "-f", "-").require(t, 2,
+			runCopies(t.Context(), op.Namespace, nextVersion(t, op, target), "preview", target, "-f", "-").require(t, 2,
 				"7 Deployments would be changed: the same change", "tenant-0/"+op.Namespace,
 				"spec.template.spec.containers[name=widget].image", `- "ctrlmesh.dev/pause:dev"`, `+ "example.com/widget:v2"`)
 			runCopies(t.Context(), op.Namespace, "", "preview", target, "--image=ctrlmesh.dev/lostreply:dev").require(t, 1, "the changed copy has stopped")
@@ -223,9 +228,7 @@ func BenchmarkPreview(b *testing.B) {
 		return nil
 	})
 	config := strings.NewReplacer("example.com", op.Group, "widget-system", op.Namespace, "shards: 3", "shards: 4").Replace(c.ReadFile("examples/widget/shardingconfig.yaml"))
-	manifest, err := c.Kubectl("get", "--namespace", op.Namespace, "deployment", harness.OperatorName, "--output=yaml")
-	require.NoError(b, err)
-	version := strings.Replace(manifest, "- args:\n", "- args:\n        - --image=example.com/widget:v2\n", 1)
+	version := nextVersion(b, op, "deployment/"+harness.OperatorName)
 	for _, change := range []struct {
 		metric, file   string
 		code, findings int

@@ -181,8 +181,7 @@ func TestALedgerIsReadOnlyOnce(t *testing.T) {
 	m.doc.Pods["other"] = &ledger.Pod{Name: strings.Repeat("x", size)}
 	p := m.startPod(ledger.Pod{})
 	before := p.link.bytes()
-	p.link.set(func() { p.link.down = true })
-	p.link.set(func() { p.link.down = false })
+	p.link.reset()
 	await(t, "the proxy to watch again", func() bool {
 		p.do(http.MethodGet, "/version", "")
 		return p.link.open() >= 2

@@ -68,11 +68,8 @@ func (l *link) set(change func()) {
 
 // reset closes the connections. One that is just being made may escape it.
 func (l *link) reset() {
-	l.set(func() {
-		for c := range l.conns {
-			c.close()
-		}
-	})
+	l.set(func() { l.down = true })
+	l.set(func() { l.down = false })
 }
 
 func (l *link) open() (n int) {
