@@ -87,8 +87,8 @@ func TestPreviewCountsWhatGoesWithANamespaceOrADefinition(t *testing.T) {
 	r.Run()
 	r.Settle(0)
 	// The namespace also has the ConfigMap and the ServiceAccount that each one gets.
-	r.preview(r.Manifest("delete-namespace")).require(t, 2, "deletes 1 Namespace, and 3 objects in them", doomed+" (3 objects go with it)")
-	r.preview(r.Manifest("delete-definition")).require(t, 2, "databases."+r.Group+" (3 objects go with it)")
+	r.preview(r.Manifest("delete-namespace")).require(t, 2, "deletes 1 Namespace, and 3 objects in them", doomed+" (and 3 objects with it)")
+	r.preview(r.Manifest("delete-definition")).require(t, 2, "databases."+r.Group+" (and 3 objects with it)")
 }
 
 func TestPreviewOfAnyFile(t *testing.T) {

@@ -4,11 +4,13 @@ import (
 	"context"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"ctrlmesh.dev/ctrlmesh/cli/internal/session"
 	"ctrlmesh.dev/ctrlmesh/internal/apiresources"
 	"ctrlmesh.dev/ctrlmesh/internal/preview"
 )
@@ -16,59 +18,79 @@ import (
 // maxCounted bounds the deletes whose contents are counted, since each takes a list of every resource.
 const maxCounted = 20
 
+const namespaceResource, definitionResource = "namespaces", "customresourcedefinitions.apiextensions.k8s.io"
+
 // addContents says how many objects would go with a deleted Namespace or definition, or with an owner that the user deletes.
+// Whatever it cannot count makes the result incomplete.
 func (p *Previewer) addContents(ctx context.Context, change *Change, control *Copy, result *Result) {
 	counted := 0
-	for i := range result.Findings {
-		f := &result.Findings[i]
-		var err error
-		switch {
-		case f.Action != preview.Delete && f.Action != preview.Replace || counted == maxCounted:
-			continue
-		case f.Resource == "namespaces":
-			f.Contents, err = p.count(ctx, f.Name, slices.DeleteFunc(p.Resources.Names(), func(name schema.GroupResource) bool {
-				return !p.Resources[name].Namespaced || name.Resource == "events" || !slices.Contains(p.Resources[name].Verbs, "delete")
-			})...)
-		case f.Resource == "customresourcedefinitions.apiextensions.k8s.io":
-			f.Contents, err = p.count(ctx, "", schema.ParseGroupResource(f.Name))
-		case slices.ContainsFunc(change.Edits, func(edit preview.Edit) bool { return edit.Object == f.Object }):
-			err = p.addDependents(ctx, *f, control, result)
-		default:
+	for i, f := range result.Findings {
+		isGiven := slices.ContainsFunc(change.Edits, func(edit preview.Edit) bool { return edit.Object == f.Object })
+		if f.Action != preview.Delete && f.Action != preview.Replace || !isGiven && f.Resource != namespaceResource && f.Resource != definitionResource {
 			continue
 		}
-		if counted++; err != nil {
-			result.note("What would go with %s was not counted: %v.", result.Findings[i].Object, err)
+		if counted++; counted > maxCounted {
+			result.Incomplete = true
+			result.note("Incomplete: what goes with a deleted object was counted for the first %d only.", maxCounted)
+			return
+		}
+		var failures []error
+		switch f.Resource {
+		case namespaceResource:
+			result.Findings[i].Contents, failures = p.count(ctx, f.Name, slices.DeleteFunc(p.Resources.Names(), func(name schema.GroupResource) bool {
+				return !p.Resources[name].Namespaced || name.Resource == "events" || !slices.Contains(p.Resources[name].Verbs, "delete")
+			})...)
+		case definitionResource:
+			result.Findings[i].Contents, failures = p.count(ctx, "", schema.ParseGroupResource(f.Name))
+		default:
+			failures = p.addDependents(ctx, f, control, result)
+		}
+		if len(failures) > 0 {
+			result.Incomplete = true
+			result.note("Incomplete: more may go with %s, since %d of the lists failed. The first: %v.", f.Object, len(failures), failures[0])
 		}
 	}
 }
 
-func (p *Previewer) count(ctx context.Context, namespace string, resources ...schema.GroupResource) (n int, err error) {
+// listEach goes on past a resource that it cannot list. One that has gone since the command began has no objects.
+func (p *Previewer) listEach(ctx context.Context, resources []schema.GroupResource, options ...client.ListOption) (lists map[schema.GroupResource]*metav1.PartialObjectMetadataList, failures []error) {
+	lists = map[schema.GroupResource]*metav1.PartialObjectMetadataList{}
 	for _, name := range resources {
-		list, err := p.ListMetadata(ctx, apiresources.KindOf(p.Resources[name]), client.InNamespace(namespace), client.Limit(pageSize))
-		if err != nil {
-			return n, err
+		served, exists := p.Resources[name]
+		if !exists {
+			continue
 		}
+		if list, err := p.ListMetadata(ctx, apiresources.KindOf(served), options...); err == nil {
+			lists[name] = list
+		} else if !session.Absent(err) {
+			failures = append(failures, err)
+		}
+	}
+	return lists, failures
+}
+
+func (p *Previewer) count(ctx context.Context, namespace string, resources ...schema.GroupResource) (n int, failures []error) {
+	lists, failures := p.listEach(ctx, resources, client.InNamespace(namespace), client.Limit(pageSize))
+	for _, list := range lists {
 		n += len(list.Items) + int(ptr.Deref(list.RemainingItemCount, 0))
 	}
-	return n, nil
+	return n, failures
 }
 
 // addDependents adds what the garbage collector would delete after an owner, of the kinds that the operator knows.
-func (p *Previewer) addDependents(ctx context.Context, owner Finding, control *Copy, result *Result) error {
+func (p *Previewer) addDependents(ctx context.Context, owner Finding, control *Copy, result *Result) (failures []error) {
 	resources := sets.KeySet(control.Objects).Insert("pods", "persistentvolumeclaims", "replicasets.apps")
 	for _, written := range control.Written {
 		resources.Insert(written.Resource)
 	}
+	known := slices.DeleteFunc(p.Resources.Names(), func(name schema.GroupResource) bool { return !resources.Has(name.String()) })
+	lists, failures := p.listEach(ctx, known, client.InNamespace(owner.Namespace))
 	children := map[preview.Owner][]preview.Object{}
-	for _, resource := range sets.List(resources) {
-		list, err := p.ListMetadata(ctx, apiresources.KindOf(p.Resources[schema.ParseGroupResource(resource)]), client.InNamespace(owner.Namespace))
-		if err != nil {
-			return err
-		}
+	for resource, list := range lists {
 		for _, item := range list.Items {
 			if len(item.OwnerReferences) == 1 { // With another owner, it stays.
 				parent := preview.Owner{Kind: preview.KindOf(item.OwnerReferences[0]), Name: item.OwnerReferences[0].Name}
-				children[parent] = append(children[parent], preview.Object{Resource: resource, Namespace: item.Namespace, Name: item.Name})
+				children[parent] = append(children[parent], preview.Object{Resource: resource.String(), Namespace: item.Namespace, Name: item.Name})
 			}
 		}
 	}
@@ -80,5 +102,5 @@ func (p *Previewer) addDependents(ctx context.Context, owner Finding, control *C
 		queue = append(queue, children[parent]...)
 		delete(children, parent)
 	}
-	return nil
+	return failures
 }

@@ -63,7 +63,7 @@ func (p *Previewer) edits(ctx context.Context, documents []document) (edits []pr
 			return nil, nil, fmt.Errorf("%s: %s is given twice", d.file, d)
 		}
 		given[edit.Object] = true
-		stored, wanted, err := p.tryApply(ctx, d.Unstructured, given[preview.Object{Resource: "namespaces", Name: d.GetNamespace()}])
+		stored, wanted, err := p.tryApply(ctx, d.Unstructured, given[preview.Object{Resource: namespaceResource, Name: d.GetNamespace()}])
 		switch {
 		case err != nil:
 			return nil, nil, fmt.Errorf("%s: %s would be refused: %w", d.file, d, err)

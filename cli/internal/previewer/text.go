@@ -79,7 +79,7 @@ func (r *Result) finish(catalog apiresources.Catalog) {
 			items = append(items, strings.ToLower(count(int(pods), "pods", catalog)))
 		}
 		if contents > 0 {
-			items = append(items, fmt.Sprintf("and %d objects in them", contents))
+			items = append(items, "and "+objects(contents)+" in them")
 		}
 		return verb + " " + cmp.Or(strings.Join(items, ", "), "nothing")
 	}
@@ -150,7 +150,7 @@ func describe(group []Finding, catalog apiresources.Catalog) []string {
 	var names []string
 	for _, f := range group {
 		if names = append(names, f.Path()); f.Contents > 0 {
-			names[len(names)-1] += fmt.Sprintf(" (%d objects go with it)", f.Contents)
+			names[len(names)-1] += " (and " + objects(f.Contents) + " with it)"
 		}
 	}
 	lines := []string{headline, "  " + some(names)}
@@ -177,6 +177,13 @@ func some(names []string) string {
 		return fmt.Sprintf("%s, and %d more", strings.Join(names[:maxNames], ", "), len(names)-maxNames)
 	}
 	return strings.Join(names, ", ")
+}
+
+func objects(n int) string {
+	if n == 1 {
+		return "1 object"
+	}
+	return fmt.Sprint(n, " objects")
 }
 
 // count says "1 Deployment" or "412 Deployments".
