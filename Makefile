@@ -68,8 +68,10 @@ simulate: ## Run 100,000 schedules of the planner's simulation
 
 e2e: $(E2E_SETUP) e2e-run ## Deploy, then run the end-to-end tests (RUN=TestName for some)
 
+# A failure's message is repeated at the end, since the dumps and the other tests' output bury it. testify indents it by a tab.
 e2e-run: ## Run the end-to-end tests against what is deployed
-	$(E2E_TEST) -timeout 40m -run '$(RUN)' $(PKG)
+	@mkdir -p .build
+	$(E2E_TEST) -timeout 40m -run '$(RUN)' $(PKG) | tee .build/e2e.log || { grep $$'^ *\t' .build/e2e.log; exit 1; }
 
 e2e-kind: ## Run the end-to-end tests on kind
 	CLUSTER_PROVIDER=kind $(MAKE) e2e

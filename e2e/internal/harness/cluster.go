@@ -95,7 +95,7 @@ func (c *Cluster) Await(what string, check func() error) {
 			break
 		}
 		if time.Since(start) > Timeout {
-			c.t.Fatalf("waited %s for %s: %v", Timeout, what, err)
+			require.NoError(c.t, err, "waited %s for %s", Timeout, what)
 		}
 		time.Sleep(pause)
 	}
@@ -199,7 +199,7 @@ func (c *Cluster) Update(object client.Object, change func()) {
 func (c *Cluster) failIfRefused(err error) {
 	c.t.Helper()
 	if apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
-		c.t.Fatal(err)
+		require.NoError(c.t, err)
 	}
 }
 
