@@ -102,6 +102,8 @@ bench: $(E2E_SETUP) ## Run the benchmarks and print the table (RUN=BenchmarkName
 	$(E2E_TEST) -timeout 2h -run '^$$' -bench '$(RUN)' -benchtime 1x $(PKG) | tee -a .build/bench.txt
 	@go -C hack run ./cmd/benchreport -chart ../.build/bench.svg <.build/bench.txt
 
+# The cache holds the paths of files, so with that of another checkout, golangci-lint would miss its exclusions.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/.build/lint-cache
 lint: ## Run go vet, golangci-lint and actionlint
 	go vet -tags e2e,slow ./...
 	"$$(hack/tool golangci-lint)" run

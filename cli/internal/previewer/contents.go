@@ -52,9 +52,11 @@ func (p *Previewer) addContents(ctx context.Context, change *Change, control *Co
 	}
 }
 
+type listsByResource map[schema.GroupResource]*metav1.PartialObjectMetadataList
+
 // listEach goes on past a resource that it cannot list. One that has gone since the command began has no objects.
-func (p *Previewer) listEach(ctx context.Context, resources []schema.GroupResource, options ...client.ListOption) (lists map[schema.GroupResource]*metav1.PartialObjectMetadataList, failures []error) {
-	lists = map[schema.GroupResource]*metav1.PartialObjectMetadataList{}
+func (p *Previewer) listEach(ctx context.Context, resources []schema.GroupResource, options ...client.ListOption) (lists listsByResource, failures []error) {
+	lists = listsByResource{}
 	for _, name := range resources {
 		served, exists := p.Resources[name]
 		if !exists {
