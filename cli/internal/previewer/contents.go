@@ -24,7 +24,8 @@ const namespaceResource, definitionResource = "namespaces", "customresourcedefin
 // Whatever it cannot count makes the result incomplete.
 func (p *Previewer) addContents(ctx context.Context, change *Change, control *Copy, result *Result) {
 	counted := 0
-	for i, f := range result.Findings {
+	for i := 0; i < len(result.Findings); i++ { // The dependents that are added may be Namespaces too.
+		f := result.Findings[i]
 		isGiven := slices.ContainsFunc(change.Edits, func(edit preview.Edit) bool { return edit.Object == f.Object })
 		if f.Action != preview.Delete && f.Action != preview.Replace || !isGiven && f.Resource != namespaceResource && f.Resource != definitionResource {
 			continue
@@ -99,10 +100,12 @@ func (p *Previewer) addDependents(ctx context.Context, owner Finding, control *C
 	for queue := []preview.Object{owner.Object}; len(queue) > 0; queue = queue[1:] {
 		parent := preview.Owner{Kind: p.kindOf(queue[0].Resource), Name: queue[0].Name}
 		for _, child := range children[parent] {
-			result.add(Finding{Finding: preview.Finding{Action: preview.Delete, Object: child, Owner: &parent, Message: "by the garbage collector, with its owner"}})
+			// An owner reference names no namespace, so others may have an owner of the same name.
+			if isOwned := queue[0].Namespace == "" || queue[0].Namespace == child.Namespace; isOwned && child != owner.Object {
+				result.add(Finding{Finding: preview.Finding{Action: preview.Delete, Object: child, Owner: &parent, Message: "by the garbage collector, with its owner"}})
+				queue = append(queue, child)
+			}
 		}
-		queue = append(queue, children[parent]...)
-		delete(children, parent)
 	}
 	return failures
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/yaml"
 
 	"ctrlmesh.dev/ctrlmesh/cli/internal/session"
@@ -56,7 +57,7 @@ func (d doomed) connect(config *rest.Config) {
 	require.NoError(d.t, err)
 }
 
-// deleting returns the result of the user's deletes, for an operator that watches Apples, ConfigMaps and ServiceAccounts.
+// deleting returns the result of the user's deletes, for an operator that watches Apples, ConfigMaps, Namespaces, Secrets and ServiceAccounts.
 func (d doomed) deleting(objects ...preview.Object) *Result {
 	result, change := &Result{}, &Change{}
 	for _, object := range objects {
@@ -64,7 +65,7 @@ func (d doomed) deleting(objects ...preview.Object) *Result {
 		change.Edits = append(change.Edits, preview.Edit{Object: object})
 	}
 	control := &Copy{}
-	control.Objects = map[string]map[string]int{"apples.example.com": nil, "configmaps": nil, "serviceaccounts": nil}
+	control.Objects = map[string]map[string]int{"apples.example.com": nil, "configmaps": nil, "namespaces": nil, "secrets": nil, "serviceaccounts": nil}
 	d.addContents(d.t.Context(), change, control, result)
 	result.finish(d.Resources)
 	return result
@@ -98,6 +99,22 @@ spec: {group: example.com, scope: Namespaced, names: {kind: Apple, plural: apple
 
 	require.Equal(t, "Restarts nothing; deletes 1 Namespace, and 3 objects in them.", d.deleting(d.namespace()).Summary)
 	require.Equal(t, "Restarts nothing; deletes 1 ConfigMap, 1 Secret, 1 ServiceAccount.", d.deleting(d.owner()).Summary)
+}
+
+func TestWhatGoesWithAClusterScopedOwner(t *testing.T) {
+	d, whole := newDoomed(t), newDoomed(t)
+	newDoomed(t) // Its objects have the same names, and stay.
+	owner := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: d.Namespace}}
+	require.NoError(t, d.Create(t.Context(), owner))
+	for _, child := range []client.Object{
+		&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: d.Namespace, Name: "owner"}}, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: whole.Namespace}},
+	} {
+		require.NoError(t, d.Get(t.Context(), client.ObjectKeyFromObject(child), child))
+		require.NoError(t, controllerutil.SetOwnerReference(owner, child, d.Scheme()))
+		require.NoError(t, d.Update(t.Context(), child))
+	}
+	require.Equal(t, "Restarts nothing; deletes 1 ClusterRole, 1 ConfigMap, 1 Namespace, 1 Secret, 1 ServiceAccount, and 3 objects in them.",
+		d.deleting(preview.Object{Resource: "clusterroles.rbac.authorization.k8s.io", Name: owner.Name}).Summary)
 }
 
 func TestWhatIsNotCountedMakesAPreviewIncomplete(t *testing.T) {
