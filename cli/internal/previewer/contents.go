@@ -26,8 +26,11 @@ func (p *Previewer) addContents(ctx context.Context, change *Change, control *Co
 	counted := 0
 	for i := 0; i < len(result.Findings); i++ { // The dependents that are added may be Namespaces too.
 		f := result.Findings[i]
+		if f.Action != preview.Delete && f.Action != preview.Replace {
+			continue
+		}
 		isGiven := slices.ContainsFunc(change.Edits, func(edit preview.Edit) bool { return edit.Object == f.Object })
-		if f.Action != preview.Delete && f.Action != preview.Replace || !isGiven && f.Resource != namespaceResource && f.Resource != definitionResource {
+		if !isGiven && f.Resource != namespaceResource && f.Resource != definitionResource {
 			continue
 		}
 		if counted++; counted > maxCounted {
